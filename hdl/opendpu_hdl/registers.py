@@ -7,7 +7,7 @@ from .config import Config
 
 IDENTITY = int.from_bytes(b"ODPU", "big")
 # Changes whenever instructions or registers change their meaning.
-INTERFACE_VERSION = 1
+INTERFACE_VERSION = 2
 ADDRESS_BITS = 12
 BASES = 8
 PAGE_BYTES = 4096

@@ -2,6 +2,8 @@
 
 from dataclasses import dataclass
 
+import numpy as np
+
 from opendpu_hdl.config import Config
 
 from .graph import Tensor
@@ -21,13 +23,16 @@ class Binding:
     tensor: Tensor
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Executable:
     """Region n is the memory that base register n points at, `region_bytes[n]` long.
 
     Region 0 holds `image`: `instruction_bytes` of instructions, then constants. Region 1 is scratch,
     and may be empty. Inputs, then outputs, take a region each from 2 on, at offset 0; when those run
     out they share the last. A job writes only to scratch and to its outputs.
+
+    `computations` has a row for each ARRAY and VECTOR instruction, in the program's order: its opcode,
+    the number of its operator in the graph, and what it adds to ARRAY_CYCLES or VECTOR_CYCLES.
     """
 
     config: Config
@@ -38,3 +43,4 @@ class Executable:
     outputs: dict[str, Binding]
     macs: int
     estimated_cycles: int
+    computations: np.ndarray

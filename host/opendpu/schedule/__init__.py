@@ -1,5 +1,7 @@
 """The scheduler: from an integer graph to the instructions for one configuration."""
 
+import numpy as np
+
 from opendpu_hdl.config import TABLE_ROWS, Config
 
 from ..executable import IMAGE_REGION, Binding, Executable
@@ -43,6 +45,7 @@ def schedule(graph: Graph, config: Config) -> Executable:
         {name: Binding(*homes[name], graph.tensors[name]) for name in names}
         for names in (graph.inputs, graph.outputs)
     )
+    numbers = {op.output: number for number, op in enumerate(graph.ops)}
     return Executable(
         without_memory(config),
         image,
@@ -52,6 +55,7 @@ def schedule(graph: Graph, config: Config) -> Executable:
         outputs,
         graph.macs,
         assembler.estimate.cycles,
+        np.array([(queue, numbers[name], taps) for queue, name, taps in assembler.computations]),
     )
 
 

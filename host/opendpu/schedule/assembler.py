@@ -12,7 +12,7 @@ from ..errors import NotSupportedError
 from ..executable import ALIGNMENT_BYTES, IMAGE_REGION
 from ..graph import Tensor
 from .constant_ram import ConstantRam
-from .costs import Cost, bus_cycles
+from .costs import Cost, bus_cycles, taps
 from .geometry import Box, Home, View, round_up
 from .hazards import Access, Hazards
 from .layer import Job, Layer, Panel, Task
@@ -28,6 +28,7 @@ class Work(NamedTuple):
     queue: Opcode
     items: Sequence[Job | isa.Load | isa.Store]
     accesses: Sequence[Access]
+    result: str = ""
 
 
 def computation(layer: Layer, task: Task, sources: Sequence[View], result: View) -> Work:
@@ -41,7 +42,7 @@ def computation(layer: Layer, task: Task, sources: Sequence[View], result: View)
         accesses += [
             Access(Target.ACTIVATIONS.name, extent, True) for extent in result.extents(task.box.rows)
         ]
-    return Work(layer.queue, list(layer.jobs(task, sources, result)), accesses)
+    return Work(layer.queue, list(layer.jobs(task, sources, result)), accesses, layer.output)
 
 
 def transfer(
@@ -115,6 +116,7 @@ class Assembler:
         self._config, self._pool, self._hazards = config, pool, Hazards()
         self._constants = ConstantRam(config.constant_rows, table_rows=table_rows)
         self._instructions: list[isa.Instruction] = []
+        self.computations: list[tuple[Opcode, str, int]] = []
 
     def start(self, work: Work) -> int:
         """When the work would start if it were added now."""
@@ -123,6 +125,8 @@ class Assembler:
     def add(self, work: Work) -> None:
         waits = self._hazards.waits(work.queue, work.accesses)
         for item in work.items:
+            if isinstance(item, Job):
+                self.computations.append((work.queue, work.result, taps(item.body, self._config)))
             if not isinstance(item, Job):
                 self._append(item, waits, self._transfer_cost(item.span))
             elif isinstance(item.body, isa.Vector):

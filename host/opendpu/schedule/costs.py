@@ -79,3 +79,13 @@ def vector_cost(
 def pipelined(steps: int, *times: float) -> float:
     """The time of work that passes through engines with these total times, in so many steps."""
     return max(times) + (sum(times) - max(times)) / steps
+
+
+def taps(body: isa.Array | isa.Vector, config: Config) -> int:
+    """The reads of activation memory that an instruction makes."""
+    window, output = body.window, body.output
+    pixels, cells = output.rows * output.columns, window.kernel_rows * window.kernel_columns
+    if isinstance(body, isa.Vector):
+        return ceil_div(output.channels, body.lanes) * (output.planes + pixels * cells)
+    passes = ceil_div(output.channels, config.columns) * cells * ceil_div(body.run_bytes, config.rows)
+    return passes * (pixels + body.measure)

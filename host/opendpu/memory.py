@@ -1,6 +1,7 @@
 """Buffers in a device's memory, and copies to, from and between them."""
 
 import math
+import threading
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -27,25 +28,34 @@ class Buffer:
 
 
 class Memory:
+    """Safe from many threads. It makes one memory access of the device at a time.
+
+    A copy whose buffer another thread frees stops with an error, before the range can be used again.
+    """
+
     def __init__(self, device: Device) -> None:
         self._device = device
+        self._lock = threading.Lock()
         self._live: set[Buffer] = set()
         self.allocator = Allocator(device.memory_start, device.memory_bytes)
 
     def malloc(self, nbytes: int) -> Buffer:
         nbytes = whole("nbytes", nbytes, 0)
-        buffer = Buffer(self.allocator.allocate(nbytes), nbytes, self)
-        self._live.add(buffer)
+        with self._lock:
+            buffer = Buffer(self.allocator.allocate(nbytes), nbytes, self)
+            self._live.add(buffer)
         return buffer
 
     def free(self, buffer: Buffer) -> None:
-        self.locate("the buffer", buffer, 0)
-        self._live.remove(buffer)
-        self.allocator.release(buffer.address)
+        with self._lock:
+            self.locate("the buffer", buffer, 0)
+            self._live.remove(buffer)
+            self.allocator.release(buffer.address)
 
     def forget_all(self) -> None:
         """Make every buffer count as freed."""
-        self._live.clear()
+        with self._lock:
+            self._live.clear()
 
     def __contains__(self, buffer: object) -> bool:
         return buffer in self._live
@@ -73,7 +83,8 @@ class Memory:
         if not isinstance(self._device, Remote):
             self.copy(buffer, image)
             return
-        parts = self._device.differing(self.locate("the image", buffer, len(image)), image)
+        with self._lock:
+            parts = self._device.differing(self.locate("the image", buffer, len(image)), image)
         for part in progress.show(parts, "sending the weights", "part"):
             self.copy(buffer, image[part], dst_offset=part.start)
 
@@ -105,11 +116,13 @@ class Memory:
         for start in reversed(starts) if target is source and dst_offset > src_offset else starts:
             size, first, to = min(CHUNK_BYTES, nbytes - start), src_offset + start, dst_offset + start
             if isinstance(source, Buffer):
-                data = self._device.read_memory(source.address + first, size)
+                with self._lock:
+                    data = self._device.read_memory(self.locate("src", source, size, first), size)
             else:
                 data = source[first : first + size].tobytes()
             if isinstance(target, Buffer):
-                self._device.write_memory(target.address + to, data)
+                with self._lock:
+                    self._device.write_memory(self.locate("dst", target, size, to), data)
             else:
                 target[to : to + size] = np.frombuffer(data, np.uint8)
 

@@ -15,7 +15,7 @@ from .program import Program
 from .samples import Samples, Sources
 
 if TYPE_CHECKING:
-    from .context import Context
+    from .context_base import ContextBase
 
 
 @dataclasses.dataclass(frozen=True)
@@ -30,7 +30,7 @@ class Usage:
 class LoadedProgram:
     """A program in a device's memory. `usage` describes the latest run."""
 
-    def __init__(self, context: "Context", program: Program) -> None:
+    def __init__(self, context: "ContextBase", program: Program) -> None:
         self.program = program
         self.usage = Usage()
         with contextlib.ExitStack() as stack:

@@ -1,9 +1,13 @@
 """malloc, free and memcpy."""
 
+import sys
+from concurrent.futures import ThreadPoolExecutor
+
 import numpy as np
 import pytest
 
 from opendpu import Context, DeviceError, ErrorStatus, InvalidError
+from opendpu.devices import open_device
 
 
 @pytest.fixture(params=["model", "sim"])
@@ -82,3 +86,21 @@ def test_all_memory_is_usable_and_no_more(ctx):
         ctx.malloc(1)
     ctx.free(everything)
     assert ctx.used_bytes == 0
+
+
+def test_threads_share_memory_without_touching_each_others_bytes():
+    def work(seed):
+        for size in np.random.default_rng(seed).integers(1, 5000, 300):
+            ctx.memcpy(buffer := ctx.malloc(size), bytes([seed]) * size)
+            ctx.memcpy(seen := bytearray(size), buffer)
+            ctx.free(buffer)
+            assert seen == bytes([seed]) * size
+
+    interval = sys.getswitchinterval()
+    sys.setswitchinterval(1e-6)
+    try:
+        with Context(open_device("model:tiny")) as ctx, ThreadPoolExecutor(8) as pool:
+            list(pool.map(work, range(8)))
+            assert ctx.used_bytes == 0
+    finally:
+        sys.setswitchinterval(interval)

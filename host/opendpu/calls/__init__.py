@@ -1,0 +1,1 @@
+"""The calls of a `Context`, a family to a file, and the arithmetic behind them."""

@@ -13,9 +13,18 @@ ACTIVATION_BANKS = 4
 LANE_BYTES = 4
 TABLE_ROWS = 256
 AXI3_BURST_BEATS = 16
+MOST_CORES = 4
+MOST_AXI_DATA_BITS = 512
 RAM_STYLES = ("auto", "block", "distributed", "ultra")
 # These change how the IP reaches memory or is built, and neither its instructions nor its results.
-_UNSEEN_BY_PROGRAMS = ("axi_address_bits", "axi_id_bits", "max_burst_beats", "soft_multipliers")
+_UNSEEN_BY_PROGRAMS = (
+    "axi_address_bits",
+    "axi_id_bits",
+    "max_burst_beats",
+    "soft_multipliers",
+    "cores",
+    "axi_width_factor",
+)
 
 
 class ConfigError(ValueError):
@@ -47,7 +56,11 @@ _OPTION_NAMES = tuple(field.name for field in dataclasses.fields(VerilogOptions)
 
 @dataclass(frozen=True)
 class Config:
-    """One build of the IP. `Config.sized` fills in defaults that suit an array size."""
+    """One build of the IP. `Config.sized` fills in defaults that suit an array size.
+
+    Sizes are those of each core. The AXI master that the cores share is `axi_width_factor` times as
+    wide as a core's `axi_data_bits`.
+    """
 
     macs: int
     vector_lanes: int
@@ -61,6 +74,8 @@ class Config:
     axi_id_bits: int
     max_burst_beats: int
     soft_multipliers: bool
+    cores: int = dataclasses.field(default=1, kw_only=True)
+    axi_width_factor: int = dataclasses.field(default=1, kw_only=True)
 
     def __post_init__(self) -> None:
         for field in dataclasses.fields(self):
@@ -69,7 +84,19 @@ class Config:
                 kind = "true or false" if field.type is bool else "a whole number"
                 raise ConfigError(f"{field.name} is {value!r}; it must be {kind}")
         _check("macs", self.macs, 32, 2048)
-        _check("axi_data_bits", self.axi_data_bits, 32, 512)
+        _check("axi_data_bits", self.axi_data_bits, 32, MOST_AXI_DATA_BITS)
+        _check("cores", self.cores, 1, MOST_CORES, power_of_two=False)
+        _check("axi_width_factor", self.axi_width_factor, 1, MOST_CORES)
+        if self.axi_width_factor >= 2 * self.cores:
+            raise ConfigError(
+                f"axi_width_factor is {self.axi_width_factor} and cores is {self.cores}, which would leave "
+                "half of the port idle; lower the factor, or raise axi_data_bits in its place"
+            )
+        if self.port_data_bits > MOST_AXI_DATA_BITS:
+            raise ConfigError(
+                f"axi_data_bits times axi_width_factor is {self.port_data_bits}; "
+                f"it must be {MOST_AXI_DATA_BITS} at most"
+            )
         _check("axi_address_bits", self.axi_address_bits, 32, 64, power_of_two=False)
         _check("axi_id_bits", self.axi_id_bits, 1, 16, power_of_two=False)
         _check("max_burst_beats", self.max_burst_beats, 2, 256)
@@ -97,6 +124,8 @@ class Config:
             "max_burst_beats": 128,
             # The ECP5-25F has multipliers to spare for the smallest size, and no LUTs.
             "soft_multipliers": 32 < macs <= 256,
+            "cores": 1,
+            "axi_width_factor": 1,
         }
         if unknown := sorted(overrides.keys() - defaults.keys()):
             raise ConfigError(
@@ -146,6 +175,16 @@ class Config:
     @property
     def beat_bytes(self) -> int:
         return self.axi_data_bits // 8
+
+    @property
+    def port_data_bits(self) -> int:
+        """Width of the AXI master at the IP's pins."""
+        return self.axi_data_bits * self.axi_width_factor
+
+    @property
+    def port_burst_beats(self) -> int:
+        """The longest burst at the IP's pins."""
+        return max(1, 8 * self.burst_bytes // self.port_data_bits)
 
     @property
     def burst_bytes(self) -> int:

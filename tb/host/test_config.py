@@ -20,6 +20,12 @@ def test_a_file_as_windows_saves_it(tmp_path):
     assert Config.load(path) == dataclasses.replace(PRESETS["m256"], axi_data_bits=128)
 
 
+def test_programs_do_not_see_the_cores():
+    several = Config.sized(256, cores=3, axi_width_factor=4)
+    assert several.program_settings == PRESETS["m256"].program_settings
+    assert (several.port_data_bits, several.port_burst_beats) == (256, 32)
+
+
 def test_verilog_options_are_no_part_of_the_configuration(tmp_path):
     path = tmp_path / "ip.toml"
     path.write_text("macs = 32\nmax_burst_beats = 16\naxi_version = 3\nram_style = 'ultra'\n")
@@ -41,6 +47,10 @@ def test_verilog_options_are_no_part_of_the_configuration(tmp_path):
         ("macs = 64\nram_style = 'uram'", "ram_style is 'uram'; it must be one of auto, block"),
         ("macs = 64\naxi_version = 5", "axi_version is 5; .* from 3 to 4"),
         ("macs = 64\naxi_version = 3", "max_burst_beats is 128, and AXI3 allows 16"),
+        ("macs = 64\ncores = 5", "cores is 5; it must be a whole number from 1 to 4"),
+        ("macs = 64\ncores = 3\naxi_width_factor = 3", "axi_width_factor is 3; it must be a power of two"),
+        ("macs = 64\naxi_width_factor = 2", "axi_width_factor is 2 and cores is 1"),
+        ("macs = 2048\ncores = 4\naxi_width_factor = 4", "axi_width_factor is 1024; it must be 512 at most"),
         ("macs =", "line 1|end of document"),
     ],
 )

@@ -21,11 +21,11 @@ def structure(words, *more):
 
 
 Address = structure("valid id addr len size burst lock cache prot")
-Write = structure("valid strb last", ("data", c_uint8 * 64))
+Write = structure("valid last", ("strb", c_uint8 * 16), ("data", c_uint8 * 128))
 Master = structure(
     "", ("ar", Address), ("aw", Address), ("w", Write), ("rready", c_uint64), ("bready", c_uint64)
 )
-Slave = structure("arready awready wready rvalid rid rresp rlast bvalid bid bresp", ("rdata", c_uint8 * 64))
+Slave = structure("arready awready wready rvalid rid rresp rlast bvalid bid bresp", ("rdata", c_uint8 * 128))
 
 
 def address(offset, beats, **fields):
@@ -33,7 +33,7 @@ def address(offset, beats, **fields):
 
 
 def beats(count, strb=0xFF):
-    return [Write(1, strb, n == count - 1, (n + 1,) * BEAT) for n in range(count)]
+    return [Write(1, n == count - 1, (strb,), (n + 1,) * BEAT) for n in range(count)]
 
 
 class Bench:

@@ -1,13 +1,17 @@
 """The generated Verilog in Verilator, behind the C++ harness."""
 
+import contextlib
 import ctypes
 import os
 import weakref
-from ctypes import c_bool, c_char_p, c_double, c_int, c_uint32, c_uint64, c_void_p
+from collections.abc import Iterator, Mapping
+from ctypes import c_bool, c_char_p, c_double, c_int, c_size_t, c_uint32, c_uint64, c_void_p
 from pathlib import Path
 
+import numpy as np
+
 from opendpu_hdl.config import Config
-from opendpu_hdl.registers import DEFAULT_TIMEOUT_CYCLES, REGISTERS, Control, Status
+from opendpu_hdl.registers import COUNTERS, DEFAULT_TIMEOUT_CYCLES, REGISTERS, Control, Status
 
 from ..arguments import whole
 from ..device import check_register
@@ -22,6 +26,12 @@ class _State(ctypes.Structure):
     _fields_ = (
         *((name, c_uint64) for name in ("cycle", "last_transfer", "interrupt_cycle", "irq", "open_bursts")),
         ("violation", c_char_p),
+    )
+
+
+class _Watch(ctypes.Structure):
+    _fields_ = tuple(
+        (name, c_uint64) for name in ("counter", "mark_count", "marks", "samples", "reached", "previous")
     )
 
 
@@ -60,6 +70,7 @@ class SimDevice(HostedMemory):
             sim_close=(None, c_void_p),
             sim_run=(None, c_void_p, c_uint64),
             sim_access=(c_uint32, c_void_p, c_uint32, c_bool, c_uint32),
+            sim_watch=(c_bool, c_void_p, c_void_p, c_size_t, c_void_p, c_size_t),
             sim_state=(None, c_void_p, c_void_p),
         )
         self._start_cycle = 0
@@ -99,6 +110,28 @@ class SimDevice(HostedMemory):
                 raise DeviceError(
                     f"the job hangs: no interrupt and no transfer for {self._hang_cycles:,} cycles"
                 )
+
+    @contextlib.contextmanager
+    def sampling(self, marks: Mapping[str, np.ndarray]) -> Iterator[dict[str, np.ndarray]]:
+        """For each counter named, a row of all `COUNTERS` from when it reached each of its rising marks.
+
+        The rows are filled in while one job runs on core 0.
+        """
+        marks = {name: np.ascontiguousarray(values, np.int64) for name, values in marks.items()}
+        samples = {name: np.zeros((len(values), len(COUNTERS)), np.int64) for name, values in marks.items()}
+        names = (c_char_p * len(COUNTERS))(*(name.lower().encode() for name in COUNTERS))
+        watches = (_Watch * len(marks))(
+            *(
+                _Watch(list(COUNTERS).index(name), len(values), values.ctypes.data, samples[name].ctypes.data)
+                for name, values in marks.items()
+            )
+        )
+        if not self._library.sim_watch(self._harness, names, len(names), watches, len(watches)):
+            raise DeviceError("no module of the simulated design has all the counters")
+        try:
+            yield samples
+        finally:
+            self._library.sim_watch(self._harness, None, 0, None, 0)
 
     def close(self) -> None:
         self._finalizer()

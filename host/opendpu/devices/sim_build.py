@@ -20,6 +20,7 @@ import opendpu_boards
 import opendpu_hdl
 from opendpu_boards.board import Board
 from opendpu_hdl.config import Config
+from opendpu_hdl.registers import COUNTERS
 
 from .. import cache, tools
 from ..errors import DeviceError
@@ -60,8 +61,8 @@ class _Design:
 
 
 def simulator_library(config: Config, *, waveforms: bool) -> Path:
-    options = ("--top-module", "opendpu", *(["--trace"] if waveforms else []))
-    generator = f"{__name__}:ip_sources"
+    options = ("--top-module", "opendpu", "counters.vlt", *(["--trace"] if waveforms else []))
+    generator = f"{__name__}:_simulated_sources"
     return _library(_Design(f"m{config.macs}", generator, config, (opendpu_hdl,), (), HARNESS, options))
 
 
@@ -83,6 +84,11 @@ def ip_sources(config: Config) -> dict[str, str]:
     from opendpu_hdl import verilog
 
     return {"opendpu.v": verilog.generate(config)}
+
+
+def _simulated_sources(config: Config) -> dict[str, str]:
+    readable = "".join(f'public_flat_rd -module "*" -var "{name.lower()}"\n' for name in COUNTERS)
+    return {**ip_sources(config), "counters.vlt": f"`verilator_config\n{readable}"}
 
 
 def load_library(path: Path, **functions: tuple[Any, ...]) -> ctypes.CDLL:

@@ -20,14 +20,16 @@ constexpr size_t kQueueDepth = 64;
 constexpr uint64_t kPageBytes = 4096;
 constexpr uint64_t kIncr = 1, kOkay = 0, kDecodeError = 3;
 
-using Beat = std::array<uint8_t, 64>;
+// The widest that AXI allows.
+using Beat = std::array<uint8_t, 128>;
 
 // These have no padding, so that memcmp compares them.
 struct AddressChannel {
     uint64_t valid, id, addr, len, size, burst, lock, cache, prot;
 };
 struct WriteChannel {
-    uint64_t valid, strb, last;
+    uint64_t valid, last;
+    std::array<uint8_t, sizeof(Beat) / 8> strb;
     Beat data;
 };
 struct MasterPins {
@@ -177,7 +179,7 @@ private:
         if (burst.in_range)
             for (uint64_t n = 0; n < burst.beats; ++n)
                 for (uint64_t lane = 0; lane < beat_bytes_; ++lane)
-                    if (burst.data[n].strb >> lane & 1)
+                    if (burst.data[n].strb[lane / 8] >> lane % 8 & 1)
                         bytes_[burst.offset + n * beat_bytes_ + lane] = burst.data[n].data[lane];
         pins.bvalid = true;
         pins.bid = burst.id;

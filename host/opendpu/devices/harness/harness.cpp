@@ -3,6 +3,7 @@
 
 #include "Vopendpu.h"
 #include "axi_memory.h"
+#include "sampler.h"
 #if VM_TRACE
 #include "verilated_vcd_c.h"
 #endif
@@ -87,6 +88,12 @@ public:
         return 0;
     }
 
+    bool watch(const std::vector<std::string>& counters, Watch* watches, size_t count) {
+        if (count && !sampler_.find(context_, counters)) return false;
+        sampler_.watch(watches, count);
+        return true;
+    }
+
     State state() const {
         return {memory_.cycle, memory_.last_transfer,  interrupt_cycle_,
                 top_->irq,     memory_.open_bursts(), memory_.violation.c_str()};
@@ -126,14 +133,17 @@ private:
     void end_cycle() {
         MasterPins master{ADDRESS_CHANNEL(top_->m_axi_ar),
                           ADDRESS_CHANNEL(top_->m_axi_aw),
-                          {top_->m_axi_wvalid, top_->m_axi_wstrb, top_->m_axi_wlast, {}},
+                          {top_->m_axi_wvalid, top_->m_axi_wlast, {}, {}},
                           top_->m_axi_rready,
                           top_->m_axi_bready};
+        static_assert(sizeof top_->m_axi_wdata <= sizeof(Beat));
+        std::memcpy(master.w.strb.data(), &top_->m_axi_wstrb, sizeof top_->m_axi_wstrb);
         std::memcpy(master.w.data.data(), &top_->m_axi_wdata, sizeof top_->m_axi_wdata);
         memory_.clock(master);
         const bool was_raised = top_->irq;
         set_clock(1);
         if (top_->irq && !was_raised) interrupt_cycle_ = memory_.cycle;
+        sampler_.clock();
     }
 
     VerilatedContext context_;
@@ -142,6 +152,7 @@ private:
     VerilatedVcdC trace_;
 #endif
     AxiMemory memory_;
+    Sampler sampler_;
     uint64_t interrupt_cycle_ = 0;
 };
 
@@ -162,6 +173,11 @@ EXPORT void sim_run(void* harness, uint64_t cycles) { enter(harness).run(cycles)
 
 EXPORT uint32_t sim_access(void* harness, uint32_t offset, bool write, uint32_t value) {
     return enter(harness).access(offset, write, value);
+}
+
+// The watches replace any earlier ones, and must outlive their use. False if the design lacks the counters.
+EXPORT bool sim_watch(void* harness, const char** counters, size_t counter_count, Watch* watches, size_t count) {
+    return enter(harness).watch({counters, counters + counter_count}, watches, count);
 }
 
 EXPORT void sim_state(void* harness, State* state) { *state = enter(harness).state(); }

@@ -1,0 +1,1 @@
+"""Benchmarks: networks that need no files, their bounds, and measurements of them on the RTL."""

@@ -12,6 +12,10 @@ def generate(config: Config) -> str:
         "#ifndef OPENDPU_H\n#define OPENDPU_H",
         "/* Byte offsets of the 32-bit registers. A 64-bit one has its low word first. */",
         *map(_offsets, registers.REGISTERS.values()),
+        _defines(
+            "Core n has all these registers to itself, n times this many bytes further on.",
+            {"CORE_STRIDE": registers.CORE_STRIDE},
+        ),
         *(
             _defines(
                 f"Values in {kind.__name__.upper()}.", {f"{kind.__name__.upper()}_{m.name}": m for m in kind}

@@ -25,6 +25,7 @@ def generate(config: Config) -> str:
         "# OpenDPU registers",
         f"The AXI4-Lite slave has {registers.ADDRESS_BITS} address bits and 32-bit words. "
         "A 64-bit register has its low word first. Values are those of this build.",
+        *([_cores(config)] if config.cores > 1 else []),
         _table(("Offset", "Name", "Bits", "Access", "Value", "Meaning"), register_rows),
     ]
     for flags in (registers.Control, registers.Status):
@@ -35,6 +36,11 @@ def generate(config: Config) -> str:
         _table(("Value", "Name"), ((fault.value, fault.name) for fault in registers.Fault)),
     ]
     return "\n\n".join(sections) + "\n"
+
+
+def _cores(config: Config) -> str:
+    starts = ", ".join(f"{core * registers.CORE_STRIDE:#05x}" for core in range(config.cores))
+    return f"Each core has all these registers to itself. The cores' offsets count from {starts}."
 
 
 def _value(value: int | None) -> str:

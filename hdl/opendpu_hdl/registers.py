@@ -9,6 +9,8 @@ IDENTITY = int.from_bytes(b"ODPU", "big")
 # Changes whenever instructions or registers change their meaning.
 INTERFACE_VERSION = 2
 ADDRESS_BITS = 12
+# Each core has the whole map to itself, from its number times this on.
+CORE_STRIDE = 0x200
 BASES = 8
 PAGE_BYTES = 4096
 DEFAULT_TIMEOUT_CYCLES = 1 << 24
@@ -46,6 +48,9 @@ class Register:
     description: str
     words: int = 1
 
+    def offset_in(self, core: int) -> int:
+        return core * CORE_STRIDE + self.offset
+
 
 COUNTERS = {
     "CYCLES": "Cycles from the start to the end of the job.",
@@ -54,8 +59,8 @@ COUNTERS = {
     "OUTPUT_STALLS": "Cycles in which the array waited for the output stage.",
     "BANK_STALLS": "Cycles in which the array lost its activation bank to another reader.",
     "VECTOR_CYCLES": "Cycles in which the vector engine took a tap.",
-    "READ_BYTES": "Bytes read on the AXI master, in whole beats.",
-    "WRITE_BYTES": "Bytes written on the AXI master, in whole beats.",
+    "READ_BYTES": "Bytes that the core read, in whole beats of `axi_data_bits`.",
+    "WRITE_BYTES": "Bytes that the core wrote, in whole beats of `axi_data_bits`.",
 }
 
 _MAP = [
@@ -69,7 +74,7 @@ _MAP = [
         "have. ACKNOWLEDGE clears DONE and ERROR, as the other two do.",
     ),
     Register("STATUS", 0x0C, "r", "BUSY during a job; then DONE, with ERROR if it failed."),
-    Register("IRQ_ENABLE", 0x10, "rw", "With bit 0 set, `irq` is high while DONE is."),
+    Register("IRQ_ENABLE", 0x10, "rw", "With bit 0 set, DONE holds `irq` high."),
     Register("PROGRAM_BYTES", 0x14, "rw", "Length of the instructions, which start at BASE0."),
     Register("TIMEOUT", 0x18, "rw", "Cycles without progress after which a job fails."),
     Register("FAULT", 0x1C, "r", "Why the last job failed."),

@@ -12,6 +12,7 @@ then apply to the next. COCOTB_RANDOM_SEED picks another seed, and `WAVES=1 pyte
 records waveforms in pytest's temporary folder.
 """
 
+import dataclasses
 import functools
 import os
 import warnings
@@ -40,6 +41,12 @@ CONFIGS = PRESETS | {
         max_burst_beats=16,
         soft_multipliers=False,
     )
+}
+CONFIGS |= {
+    f"tiny_{cores}_cores_{factor}_wide": dataclasses.replace(
+        PRESETS["tiny"], cores=cores, axi_width_factor=factor
+    )
+    for cores, factor in ((2, 1), (2, 2), (3, 4), (4, 2))
 }
 _CONFIG_VARIABLE = "OPENDPU_BENCH_CONFIG"
 
@@ -72,8 +79,13 @@ class Bench:
 
         return run
 
-    def pytest_test(self):
-        @pytest.mark.parametrize("simulator", simulators.SIMULATORS)
+    def pytest_test(self, slow=()):
+        """`slow` names the simulators whose runs are marked so."""
+        runs = [
+            pytest.param(name, marks=[pytest.mark.slow] * (name in slow)) for name in simulators.SIMULATORS
+        ]
+
+        @pytest.mark.parametrize("simulator", runs)
         @pytest.mark.parametrize("config", self._configs)
         def test(request, builds, tmp_path, config, simulator):
             name = f"{self._make.__module__}.{self._make.__name__}-{config}"

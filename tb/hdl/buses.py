@@ -1,5 +1,6 @@
 """cocotbext-axi's models on a block's buses, with random stalls and a check of AXI's rules."""
 
+import copy
 import logging
 import random
 
@@ -113,13 +114,11 @@ class Memory(Channels):
     address space, where a carry runs through every address bit.
     """
 
-    PAGES = 16
-
-    def __init__(self, block, stall):
+    def __init__(self, block, stall, pages=16):
         self._config = block.config
-        start = (1 << block.config.axi_address_bits - 1) - self.PAGES // 2 * PAGE_BYTES
-        self.window = range(start + PAGE_BYTES, start + (self.PAGES - 1) * PAGE_BYTES)
-        self._contents = _Contents(start, self.PAGES * PAGE_BYTES)
+        start = (1 << block.config.axi_address_bits - 1) - pages // 2 * PAGE_BYTES
+        self.window = range(start + PAGE_BYTES, start + (pages - 1) * PAGE_BYTES)
+        self._contents = _Contents(start, pages * PAGE_BYTES)
         self._expected = self._contents.data.copy()
         halves = {"ar": (axi.AxiSlaveRead, axi.AxiReadBus), "aw": (axi.AxiSlaveWrite, axi.AxiWriteBus)}
         models = [
@@ -161,11 +160,11 @@ class Memory(Channels):
     def check(self):
         """Checks every byte and every burst so far, and that none is still open."""
         np.testing.assert_array_equal(self._contents.data, self._expected)
-        size = self._config.beat_bytes
+        size = self._config.port_data_bits // 8
         for burst in self.transfers.get("ar", []) + self.transfers.get("aw", []):
             last = burst.addr + (burst.len + 1) * size - 1
             assert burst.addr in self.window and burst.addr // PAGE_BYTES == last // PAGE_BYTES, burst
-            assert burst.len < self._config.max_burst_beats and burst.addr % size == 0, burst
+            assert burst.len < self._config.port_burst_beats and burst.addr % size == 0, burst
             assert (1 << burst.size, burst.burst, burst.lock) == (size, axi.AxiBurstType.INCR, 0), burst
         assert all(self.models[name].idle() for name in ("r", "b") if name in self.models)
         if "w" in self.transfers:
@@ -175,18 +174,26 @@ class Memory(Channels):
 class Registers(Channels):
     """The master on the AXI4-Lite slave."""
 
+    core = 0
+
     def __init__(self, block, stall):
         self.master = axi.AxiLiteMaster(axi.AxiLiteBus.from_prefix(cocotb.top, "s_axil"), **_timing())
         super().__init__(block, "s_axil", [self.master.write_if, self.master.read_if], ("b", "r"), stall)
 
+    def of_core(self, core):
+        """The same master, at another core's registers."""
+        other = copy.copy(self)
+        other.core = core
+        return other
+
     async def read(self, name):
-        answer = await self.master.read(REGISTERS[name].offset, 4 * REGISTERS[name].words)
+        answer = await self.master.read(REGISTERS[name].offset_in(self.core), 4 * REGISTERS[name].words)
         assert answer.resp == axi.AxiResp.OKAY
         return int.from_bytes(answer.data, "little")
 
     async def write(self, name, value):
         data = int(value).to_bytes(4 * REGISTERS[name].words, "little")
-        assert (await self.master.write(REGISTERS[name].offset, data)).resp == axi.AxiResp.OKAY
+        assert (await self.master.write(REGISTERS[name].offset_in(self.core), data)).resp == axi.AxiResp.OKAY
 
 
 def _timing():

@@ -1,5 +1,6 @@
 """The whole IP on its buses, run as a driver would."""
 
+import copy
 import dataclasses
 import random
 
@@ -34,9 +35,9 @@ def both_engines():
 
 
 class Chip:
-    def __init__(self, block, stall):
+    def __init__(self, block, stall, pages=16):
         self.block, self.config = block, block.config
-        self.memory, self.registers = Memory(block, stall), Registers(block, stall)
+        self.memory, self.registers = Memory(block, stall, pages), Registers(block, stall)
 
     @classmethod
     async def open(cls, block, stall=0.2):
@@ -44,14 +45,20 @@ class Chip:
         await chip.set_up()
         return chip
 
+    def of_core(self, core):
+        other = copy.copy(self)
+        other.registers = self.registers.of_core(core)
+        return other
+
     async def set_up(self):
         await self.registers.write("WINDOW_START", self.memory.window[0])
         await self.registers.write("WINDOW_END", self.memory.window[-1])
         await self.registers.write("IRQ_ENABLE", 1)
 
-    def graph_job(self, builder):
+    def graph_job(self, builder, first_page=0):
         """Places a graph with each region across a 4 KiB boundary, and all but the image at any byte."""
-        executable, bases, page = schedule(builder.graph(), self.config), [], self.memory.window.start
+        executable, bases = schedule(builder.graph(), self.config), []
+        page = self.memory.window.start + first_page * PAGE_BYTES
         for nbytes in executable.region_bytes:
             page += PAGE_BYTES
             bases.append(page - random.randint(0, min(nbytes, PAGE_BYTES // 2)))
@@ -103,9 +110,12 @@ class Chip:
         self.check(job)
 
     def check(self, job, *, abandoned=False):
+        self.expect(job, abandoned=abandoned)
+        self.memory.check()
+
+    def expect(self, job, *, abandoned=False):
         """An abandoned job may leave anything in its results, but nothing beyond them."""
         for address, data in job.results.items():
             self.memory.expect(address, self.memory.read(address, len(data)) if abandoned else data)
         if job.scratch:
             self.memory.accept(*job.scratch)
-        self.memory.check()

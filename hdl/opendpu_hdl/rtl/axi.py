@@ -23,13 +23,13 @@ def _address(config: Config) -> stream.Signature:
     )
 
 
-def read_channels(config: Config) -> wiring.Signature:
-    r = _channel(id=config.axi_id_bits, data=config.axi_data_bits, resp=2, last=1)
+def read_channels(config: Config, width_factor: int = 1) -> wiring.Signature:
+    r = _channel(id=config.axi_id_bits, data=config.axi_data_bits * width_factor, resp=2, last=1)
     return wiring.Signature({"ar": Out(_address(config)), "r": In(r)})
 
 
-def write_channels(config: Config) -> wiring.Signature:
-    w = _channel(data=config.axi_data_bits, strb=config.beat_bytes, last=1)
+def write_channels(config: Config, width_factor: int = 1) -> wiring.Signature:
+    w = _channel(data=config.axi_data_bits * width_factor, strb=config.beat_bytes * width_factor, last=1)
     return wiring.Signature(
         {"aw": Out(_address(config)), "w": Out(w), "b": In(_channel(id=config.axi_id_bits, resp=2))}
     )

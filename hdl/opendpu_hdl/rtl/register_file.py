@@ -1,7 +1,9 @@
 """The AXI4-Lite slave."""
 
 import functools
+import itertools
 import operator
+import types
 
 from amaranth import Cat, Const, Module, Mux, Signal
 from amaranth.lib import wiring
@@ -24,35 +26,49 @@ def _width(config: Config, name: str) -> int:
     return {"CONTROL": len(registers.Control), "IRQ_ENABLE": 1}.get(name, 32)
 
 
+def _port_name(name: str, core: int) -> str:
+    return f"{name.lower()}_{core}" if core else name.lower()
+
+
 class RegisterFile(wiring.Component):
     """Has a port for each register that is not a constant, under its name in lower case.
 
+    Those of further cores end in the core's number, as in `status_1`.
     A write-only register shows its value for one cycle. Unmapped offsets read as zero and ignore
     writes. Latency: 3 cycles for a write or a read; one of each at a time.
     """
 
     def __init__(self, config: Config) -> None:
-        self._constants = registers.constants(config)
+        self._constants, self._cores = registers.constants(config), config.cores
+        self._names = [name for name in REGISTERS if name not in self._constants]
         # The window starts empty: its first page lies above its last.
         resets = {"TIMEOUT": registers.DEFAULT_TIMEOUT_CYCLES, "WINDOW_START": registers.PAGE_BYTES}
         ports = {
-            name.lower(): (In if entry.access == "r" else Out)(_width(config, name), init=resets.get(name, 0))
-            for name, entry in REGISTERS.items()
-            if name not in self._constants
+            _port_name(name, core): (In if REGISTERS[name].access == "r" else Out)(
+                _width(config, name), init=resets.get(name, 0)
+            )
+            for core in range(config.cores)
+            for name in self._names
         }
         super().__init__({"bus": In(axi.LITE), **ports})
+
+    def of_core(self, core: int) -> Wire:
+        """One core's ports, under the names that the first core's have."""
+        return types.SimpleNamespace(
+            **{name.lower(): getattr(self, _port_name(name, core)) for name in self._names}
+        )
 
     def _words(self, *accesses: str) -> dict[int, Wire]:
         """The 32-bit words of these kinds of register, by offset over 4."""
         words: dict[int, Wire] = {}
-        for name, entry in REGISTERS.items():
+        for core, (name, entry) in itertools.product(range(self._cores), REGISTERS.items()):
             if entry.access in accesses:
                 value = (
                     Const(self._constants[name], 32)
                     if name in self._constants
-                    else getattr(self, name.lower())
+                    else getattr(self, _port_name(name, core))
                 )
-                words.update(enumerate(split(value, 32), entry.offset // 4))
+                words.update(enumerate(split(value, 32), entry.offset_in(core) // 4))
         return words
 
     def elaborate(self, platform: object) -> Module:

@@ -11,11 +11,12 @@ def generate(config: Config, options: VerilogOptions, verilog: str) -> str:
     ports = "\n".join(
         sorted(f"| `{p['name']}` | {p['direction']} | {int(p['top_bit'] or 0) + 1} |" for p in declarations)
     )
+    cores = f"{config.cores} cores of " if config.cores > 1 else ""
     return f"""\
 # Integrating OpenDPU
 
-`opendpu.v` has the module `opendpu`, with {config.macs} MACs. `opendpu.core` describes it to FuseSoC, and
-the attributes on its ports describe it to Vivado's IP Integrator.
+`opendpu.v` has the module `opendpu`, with {cores}{config.macs} MACs. `opendpu.core` describes it to
+FuseSoC, and the attributes on its ports describe it to Vivado's IP Integrator.
 
 ## Clock, reset and interrupt
 
@@ -29,9 +30,9 @@ it for 16 cycles. `irq` is a level, active high, from the end of a job until it 
 
 ## Memory
 
-`m_axi` is an AXI{options.axi_version} master with {config.axi_data_bits} data bits and \
+`m_axi` is an AXI{options.axi_version} master with {config.port_data_bits} data bits and \
 {config.axi_address_bits} address bits, and uses only ID 0. Its bursts
-are incrementing, of full width and at most {config.burst_bytes // config.beat_bytes} beats long, and none \
+are incrementing, of full width and at most {config.port_burst_beats} beats long, and none \
 crosses 4 KiB. AxPROT is `0b{axi.PROTECTION:03b}`
 (non-secure). AxCACHE is `0b{axi.CACHE:04b}` (not cacheable), so software must maintain the CPU's caches.
 

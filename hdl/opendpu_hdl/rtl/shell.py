@@ -1,0 +1,109 @@
+"""One core with all that is its own: job control, bus ports and counters."""
+
+from amaranth import ClockDomain, DomainRenamer, Module, Mux, Signal
+
+from ..config import Config
+from ..isa import Opcode
+from ..registers import BASES, PAGE_BYTES, Fault, Status
+from .bursts import Client
+from .core import EVENTS, Core
+from .job_control import Failure, JobControl
+from .plumbing import Wire, delay, fire, join, log2, replica
+from .read_port import ReadPort
+from .write_port import WritePort
+
+# Cycles for the beats before a bus fault to be counted, so that the count names the failing instruction.
+FAULT_LAG = 4
+
+
+class Shell:
+    """`reader.axi` and `writer.axi` are its master.
+
+    It is built into a module of the caller's, so that a lone core's blocks lie directly under the top,
+    where the boards' floorplans name them.
+    """
+
+    def __init__(self, config: Config) -> None:
+        self._config = config
+        self.reader, self.writer = ReadPort(config), WritePort(config)
+
+    def build(self, m: Module, registers: Wire, clock: Wire) -> Wire:
+        """Joins the blocks to the core's `registers`, and gives its request for an interrupt."""
+        config = self._config
+        stopping, core = Signal(init=1), Core(config)
+        m.submodules.control = control = JobControl()
+        m.submodules.read_port = reader = self.reader
+        m.submodules.write_port = writer = self.writer
+        m.domains.core = core_domain = ClockDomain(local=True, reset_less=True)
+        m.submodules.core = DomainRenamer("core")(core)
+        m.d.sync += stopping.eq(~control.running)
+        m.d.comb += [core_domain.clk.eq(clock), core.stopping.eq(stopping)]
+
+        for source, sink in (
+            (core.fetch, reader.fetch),
+            (core.load, reader.load),
+            (core.weights, reader.weights),
+            (reader.beats, core.beats),
+            (core.store, writer.bursts),
+            (writer.orders, core.orders),
+            (core.chunks, writer.chunks),
+        ):
+            join(m, source, sink)
+        for port in (reader, writer):
+            m.d.comb += [
+                port.stop.eq(replica(m, stopping)),
+                port.window.first.eq(registers.window_start[log2(PAGE_BYTES) :]),
+                port.window.last.eq(registers.window_end[log2(PAGE_BYTES) :]),
+            ]
+
+        read_beat, write_beat = (delay(m, fire(port), reset=True) for port in (reader.axi.r, writer.axi.w))
+        m.d.comb += [
+            *(core.bases[n].eq(getattr(registers, f"base{n}")) for n in range(BASES)),
+            core.program_words.eq(registers.program_bytes[2:]),
+            core.stored.eq(writer.finished),
+            reader.weights_urgent.eq(core.weights_urgent),
+            control.control.eq(registers.control),
+            control.timeout.eq(registers.timeout),
+            control.progress.eq(core.progress | read_beat | write_beat),
+            control.finished.eq(core.done),
+            control.failure.eq(self._failure(m, core)),
+            control.idle.eq(reader.idle & writer.idle),
+            registers.status.eq(control.status),
+            registers.fault.eq(control.report.fault),
+            registers.fault_queue.eq(control.report.queue),
+            registers.fault_index.eq(control.report.index),
+        ]
+
+        counted = {
+            "cycles": (control.status[0], 0),
+            **{name: (getattr(core, name), 0) for name in EVENTS},
+            "read_bytes": (read_beat, log2(config.beat_bytes)),
+            "write_bytes": (write_beat, log2(config.beat_bytes)),
+        }
+        clear = delay(m, control.starting, name="clear")
+        for name, (event, unit_bits) in counted.items():
+            count, counting = getattr(registers, name)[unit_bits:], delay(m, event, 2, reset=True)
+            with m.If(clear):
+                m.d.sync += count.eq(0)
+            with m.Elif(counting):
+                m.d.sync += count.eq(count + 1)
+        return registers.irq_enable & (control.status & Status.DONE.value).any()
+
+    def _failure(self, m: Module, core: Core) -> Wire:
+        """The fault of whichever part has one, with the instruction that it happened in."""
+        failure, finished = Signal(Failure), dict(zip(Opcode, core.finished, strict=True))
+        reader, writer = self.reader, self.writer
+        faults = (Mux(core.landing, Fault.NONE, reader.fault), writer.fault)
+        read_fault, write_fault = (delay(m, fault, FAULT_LAG, reset=True) for fault in faults)
+
+        def blame(fault: Wire, queue: Opcode | None) -> None:
+            index = core.index if queue is None else finished[queue]
+            m.d.sync += [failure.fault.eq(fault), failure.queue.eq(queue or 0), failure.index.eq(index)]
+
+        blame(core.fault, None)
+        with m.If(write_fault != Fault.NONE):
+            blame(write_fault, Opcode.STORE)
+        for client, queue in zip(Client, (None, Opcode.LOAD, Opcode.WEIGHTS), strict=True):
+            with m.If((read_fault != Fault.NONE) & (reader.fault_client == client)):
+                blame(read_fault, queue)
+        return failure

@@ -44,6 +44,8 @@ class Arbiter(wiring.Component):
                 m.d.comb += out.i.p.eq(bursts.p)
                 with m.If(out.i.ready & order.i.ready):
                     m.d.comb += [bursts.ready.eq(1), out.i.valid.eq(bursts.valid)]
+                    with m.If(bursts.valid):
+                        m.d.sync += turn.eq((core + 1) % cores)
                     # The last assignment wins, which is to the nearest core that waits.
                     for other in ((core + step) % cores for step in range(cores - 1, 0, -1)):
                         with m.If(self.i[other].valid):

@@ -20,6 +20,7 @@ COMMANDS = (
     "compile",
     "run",
     "compare",
+    "bench",
     "export",
     "generate",
     "build",

@@ -1,6 +1,7 @@
 """What every test shares: the tools on PATH, repeatable Hypothesis runs, and the folder of real models."""
 
 import os
+import shlex
 import subprocess
 import sys
 from pathlib import Path
@@ -9,6 +10,7 @@ import pytest
 from hypothesis import HealthCheck, settings
 
 from opendpu import tools
+from opendpu.cli import main
 
 # The first example of a run may build a simulator, so nothing here depends on time.
 settings.register_profile(
@@ -40,6 +42,23 @@ def empty_cache(tmp_path, monkeypatch):
     """Moves the user's cache to an empty folder, for this process and those that it starts."""
     monkeypatch.setenv("HOME", str(tmp_path))
     monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path / "cache"))
+
+
+@pytest.fixture
+def command(tmp_path, monkeypatch, capsys):
+    """Runs a line after `opendpu` in an empty folder. Gives its output, or for status 2 its message."""
+    monkeypatch.chdir(tmp_path)
+
+    def run(line, status=0):
+        try:
+            result = main(shlex.split(line))
+        except SystemExit as stop:
+            result = stop.code
+        captured = capsys.readouterr()
+        assert result == status, captured.err
+        return captured.err if status == 2 else captured.out
+
+    return run
 
 
 @pytest.fixture

@@ -1,9 +1,12 @@
 """Small ONNX models from text, and onnxruntime's results for them."""
 
+from pathlib import Path
+
 import numpy as np
 import onnx
 import onnxruntime
 from onnx import numpy_helper
+from PIL import Image
 
 
 def model(signature, body, opset=21, **constants):
@@ -59,3 +62,12 @@ def classifier():
         b=(6,),
         v=(4, 96),
     )
+
+
+def save_classifier(pixels, tensors, name):
+    """As net.onnx, with its inputs: x.npy, and pictures whose `name` has a place for their number."""
+    onnx.save(classifier(), "net.onnx")
+    np.save("x.npy", tensors)
+    Path(name).parent.mkdir()
+    for index, each in enumerate(pixels):
+        Image.fromarray(each).save(name.format(index))

@@ -2,20 +2,17 @@
 
 import dataclasses
 import json
-import shlex
 from pathlib import Path
 
 import numpy as np
 import onnx
 import pytest
-from PIL import Image
 
 from opendpu import schedule
-from opendpu.cli import main
 from opendpu.evaluation import divergence
 from opendpu.program import Program
 from opendpu.runtime import run_golden
-from tb.onnx_models import classifier, model, random_inputs, reference
+from tb.onnx_models import classifier, model, random_inputs, reference, save_classifier
 
 PIXELS = np.random.RandomState(0).randint(0, 256, (6, 8, 8, 3), np.uint8)
 TENSORS = ((PIXELS - np.float32(128)) / 128).transpose(0, 3, 1, 2)
@@ -26,24 +23,10 @@ CFG = """[net]\nwidth=16\nheight=8\nchannels=3
 
 
 @pytest.fixture
-def opendpu(tmp_path, monkeypatch, capsys):
-    monkeypatch.chdir(tmp_path)
-    onnx.save(classifier(), "net.onnx")
-    Path("pictures").mkdir()
-    for index, pixels in enumerate(PIXELS):
-        Image.fromarray(pixels).save(f"pictures/p {index}.png")
-    np.save("x.npy", TENSORS)
-
-    def run(line, status=0):
-        try:
-            assert main(shlex.split(line)) == status
-        except SystemExit as stop:
-            assert stop.code == status
-        captured = capsys.readouterr()
-        return captured.err if status == 2 else captured.out
-
-    run("compile net.onnx --calibrate pictures --mean 128 --std 128 -o net.dpu")
-    return run
+def opendpu(command):
+    save_classifier(PIXELS, TENSORS, "pictures/p {}.png")
+    command("compile net.onnx --calibrate pictures --mean 128 --std 128 -o net.dpu")
+    return command
 
 
 def test_each_layer_is_compared_with_float(opendpu):

@@ -1,18 +1,15 @@
 """`opendpu compile` and `opendpu run`, as users type them."""
 
 import json
-import shlex
 from pathlib import Path
 
 import numpy as np
 import onnx
 import pytest
-from PIL import Image
 
 from opendpu import Config
-from opendpu.cli import main
 from opendpu.program import Program
-from tb.onnx_models import classifier, model, reference
+from tb.onnx_models import classifier, model, reference, save_classifier
 
 PIXELS = np.random.RandomState(0).randint(0, 256, (3, 8, 8, 3)).astype(np.uint8)
 TENSORS = (PIXELS.transpose(0, 3, 1, 2) - np.float32(100)) / 128
@@ -21,21 +18,10 @@ COMPILE = "compile net.onnx --calibrate 'my pictures' --mean 100 --std '128, 128
 
 
 @pytest.fixture
-def opendpu(tmp_path, monkeypatch, capsys):
-    monkeypatch.chdir(tmp_path)
-    onnx.save(classifier(), "net.onnx")
-    Path("my pictures").mkdir()
-    for index, pixels in enumerate(PIXELS):
-        Image.fromarray(pixels).save(f"my pictures/n={index}.PNG")
-    np.save("x.npy", TENSORS)
+def opendpu(command):
+    save_classifier(PIXELS, TENSORS, "my pictures/n={}.PNG")
     Path("names.txt").write_text("ant\nbee\ncat\ndog\n")
-
-    def run(line, status=0):
-        assert main(shlex.split(line)) == status
-        captured = capsys.readouterr()
-        return captured.err if status else captured.out
-
-    return run
+    return command
 
 
 def test_pictures_and_tensors_give_the_float_models_answer(opendpu):

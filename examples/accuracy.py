@@ -16,7 +16,7 @@ import resnet18_onnx
 from onnxruntime import quantization as ort
 from safetensors.numpy import load_file
 
-from opendpu import detection, onnx_runner, pictures, progress
+from opendpu import onnx_runner, pictures, progress
 from opendpu.compiler import compile_model, load_network
 from opendpu.evaluation import scores
 from opendpu.frontend.floats import FloatModel
@@ -103,7 +103,7 @@ def detect(stem: Path, calibration: list[Path], coco: Path) -> None:
     cfg, weights = (stem.with_name(stem.name + suffix) for suffix in (".cfg", ".weights"))
     pipeline = compile_model(cfg, weights=weights, calibration=calibration, progress=progress.show).pipeline
     network, files = load_network(cfg, weights=weights), pictures.in_folder(coco / "images")
-    task = scores.task(pipeline, detection.heads_of(network.metadata), coco / "labels", files, len(files))
+    task = scores.task(pipeline, pipeline.heads, coco / "labels", files, len(files))
     for name, run in (("float", FloatModel(network, [])), ("OpenDPU", on_golden(pipeline))):
         frames = progress.show(Samples(pipeline.inputs, files), "scoring")
         score = task.score([task.answer(index, run(frame)) for index, frame in enumerate(frames)])

@@ -9,6 +9,7 @@ if TYPE_CHECKING:
     from opendpu_hdl.config import Config
 
     from .context import Context
+    from .detection.detector import Detector
     from .job import Job
     from .memory import Buffer
 
@@ -16,6 +17,7 @@ __all__ = [
     "Buffer",
     "Config",
     "Context",
+    "Detector",
     "DeviceError",
     "ErrorStatus",
     "InvalidError",
@@ -25,7 +27,13 @@ __all__ = [
 ]
 
 # Imported on first use, so that `opendpu --help` does not wait for NumPy.
-_LAZY = {"Buffer": ".memory", "Config": "opendpu_hdl.config", "Context": ".context", "Job": ".job"}
+_LAZY = {
+    "Buffer": ".memory",
+    "Config": "opendpu_hdl.config",
+    "Context": ".context",
+    "Detector": ".detection.detector",
+    "Job": ".job",
+}
 
 
 def __getattr__(name: str) -> Any:

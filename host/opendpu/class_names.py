@@ -2,12 +2,13 @@
 
 import dataclasses
 import unicodedata
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from pathlib import Path
 
 import numpy as np
 
 from .errors import InvalidError
+from .heads import Head
 from .pipeline import Pipeline
 
 
@@ -29,12 +30,26 @@ def read(path: str | Path) -> tuple[str, ...]:
     return names
 
 
-def attach(pipeline: Pipeline, names: Sequence[str], head_classes: Iterable[int] = ()) -> Pipeline:
-    """`head_classes` are the counts that a detector's own description gives."""
-    for classes in (*head_classes, pipeline.classes):
-        if classes not in (None, len(names)):
-            raise InvalidError(f"there are {len(names)} names, but the model has {classes} classes")
+def attach(pipeline: Pipeline, names: Sequence[str]) -> Pipeline:
+    if pipeline.heads:
+        names = for_heads(names, pipeline.heads)
+    elif pipeline.classes is not None:
+        _check_count(names, pipeline.classes)
     return dataclasses.replace(pipeline, class_names=tuple(names))
+
+
+def for_heads(names: Sequence[str], heads: Sequence[Head]) -> Sequence[str]:
+    """An SSD's names may include its background's, which is left out."""
+    if len(names) == heads[0].classes + 1 and (index := heads[0].background_index) is not None:
+        names = [*names[:index], *names[index + 1 :]]
+    for head in heads:
+        _check_count(names, head.classes)
+    return names
+
+
+def _check_count(names: Sequence[str], classes: int) -> None:
+    if len(names) != classes:
+        raise InvalidError(f"there are {len(names)} names, but the model has {classes} classes")
 
 
 def ranked(pipeline: Pipeline, scores: np.ndarray, count: int = 5) -> list[tuple[str, float]]:

@@ -1,22 +1,22 @@
 """The compiler's driver: from a model to a program."""
 
 import dataclasses
-import json
 import logging
 from collections.abc import Sequence
 from pathlib import Path
 
 import onnx
+from numpy.typing import ArrayLike
 
 from opendpu_hdl.config import DEFAULT_PRESET, Config
 
 from . import class_names
 from .errors import InvalidError
-from .frontend import channels_first, layers, picture_inputs, qdq, rewrites, transposed, untrained
+from .frontend import channels_first, heads, layers, picture_inputs, qdq, rewrites, transposed, untrained
 from .frontend.ingest import ingest
 from .frontend.network import Network
-from .importers import import_model, metadata, onnx_file
-from .importers.onnx_builder import InputShapes
+from .importers import import_model, onnx_file
+from .input_shapes import InputShapes
 from .lowering import operators
 from .lowering.lower import lower
 from .pipeline import Pipeline
@@ -39,6 +39,8 @@ def compile_model(
     input_shapes: InputShapes | None = None,
     preprocessing: picture_inputs.Settings | None = None,
     names: Sequence[str] = (),
+    head: str | None = None,
+    anchors: ArrayLike | None = None,
     progress: Progress = lambda frames, activity: frames,
 ) -> Program:
     """Compile a model file, or an ONNX model in memory, for `config` or the default preset.
@@ -46,16 +48,20 @@ def compile_model(
     A Caffe prototxt or a Darknet cfg needs its `weights` file, or `random_weights`.
     A float model needs `calibration`: typical inputs, in any form that a loaded program's `run` takes.
     Without `preprocessing` only tensors are accepted, both here and when the program runs.
+    A detector needs the kind of its `head` unless its file states that, and raw outputs their `anchors`.
     With `random_weights` the program is for timing only: it is calibrated on noise, and not checked.
     """
     network = load_network(model, input_shapes, weights, random_weights)
     picture_inputs.attach(network, preprocessing)
+    found = heads.find(network, head, anchors, len(names))
+    if names and found:  # before the long work
+        class_names.for_heads(names, found)
     pipeline = (
         _for_timing(network, calibration) if random_weights else quantize(network, calibration, progress)
     )
+    pipeline = dataclasses.replace(pipeline, heads=found)
     if names:
-        heads = json.loads(network.metadata.get(metadata.HEADS, "[]"))
-        pipeline = class_names.attach(pipeline, names, [head["classes"] for head in heads])
+        pipeline = class_names.attach(pipeline, names)
     return Program.scheduled(pipeline, config or Config.preset(DEFAULT_PRESET))
 
 

@@ -22,6 +22,13 @@ def to_scale(real: ArrayLike, channels: int | None = None) -> Scale:
     return Scale((np.sign(values) * multiplier * kept).astype(np.int32), (shift * kept).astype(np.int8))
 
 
+def divided(scale: Scale, count: int) -> Scale:
+    """As TFLite's mean has it: the division truncates the multiplier, which is not normalized again."""
+    shift = min(count.bit_length() - 1, 31 + int(scale.shift[0]))
+    multiplier = (scale.multiplier.astype(np.int64) << shift) // count
+    return Scale(multiplier.astype(np.int32), scale.shift - np.int8(shift))
+
+
 def rescale(values: ArrayLike, scale: Scale) -> np.ndarray:
     """Scale int32 values along their last axis, giving int64.
 

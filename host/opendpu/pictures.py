@@ -3,7 +3,7 @@
 from pathlib import Path
 
 import numpy as np
-from PIL import Image, ImageOps
+from PIL import ExifTags, Image, ImageOps
 
 from .errors import InvalidError
 from .pipeline import PictureInput, Preprocessing
@@ -45,12 +45,19 @@ def to_tensor(picture: Image.Image, target: PictureInput) -> np.ndarray:
     """The source model's own tensor for a picture."""
     height, width, channels = target.shape
     settings = target.preprocessing
-    upright = _eight_bit(ImageOps.exif_transpose(picture)).convert("RGB" if channels == 3 else "L")
-    pixels = np.asarray(_resize(upright, width, height, settings), np.float32).reshape(target.shape)
+    converted = upright(picture).convert("RGB" if channels == 3 else "L")
+    pixels = np.asarray(_resize(converted, width, height, settings), np.float32).reshape(target.shape)
     if settings.bgr:
         pixels = pixels[..., ::-1]
     normalized = (pixels - np.array(settings.mean, np.float32)) / np.array(settings.std, np.float32)
     return apply(target.steps, normalized)
+
+
+def upright(picture: Image.Image) -> Image.Image:
+    """Turned as its EXIF tag says, and with 8 bits a channel."""
+    if picture.getexif().get(ExifTags.Base.Orientation, 1) != 1:
+        picture = ImageOps.exif_transpose(picture)
+    return _eight_bit(picture)
 
 
 def _eight_bit(picture: Image.Image) -> Image.Image:

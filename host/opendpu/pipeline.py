@@ -12,6 +12,8 @@ import numpy as np
 from . import steps as s
 from .errors import InvalidError
 from .graph import Graph
+from .heads import Head
+from .sizing import Sizing
 
 Tensors = dict[str, np.ndarray]
 OPEN = -1  # each size of an output whose shape depends on the data
@@ -138,6 +140,8 @@ class Pipeline:
     model_macs: int | None = None  # without it, the model's MACs are those of the graphs
     probes: tuple[HostStage, ...] = ()  # each reads one of the model's tensors, as real values
     precision_notes: tuple[str, ...] = ()  # what it took to stay faithful to float, and what that cost
+    sizing: Sizing | None = None
+    heads: tuple[Head, ...] = ()  # those of a detector
 
     @property
     def graphs(self) -> list[Graph]:

@@ -16,9 +16,11 @@ from .cpu_stages import CpuStage
 from .errors import InvalidError, NotSupportedError
 from .executable import Executable
 from .files import write_atomically
+from .input_shapes import InputShapes
 from .memory_timing import without_memory
 from .pipeline import DeviceStage, Pipeline, Stage
 from .program_codec import ALIGNMENT_BYTES, MalformedError, UnknownError, decode, encode
+from .resize import resized
 from .verify import verify
 
 # As in PNG's signature, the high bit and the line ends show up a transfer in text mode.
@@ -44,6 +46,11 @@ class Program:
         return cls(
             pipeline, without_memory(config), tuple(schedule(graph, config) for graph in pipeline.graphs)
         )
+
+    def resized(self, input_shapes: InputShapes) -> "Program":
+        """Scheduled for inputs of other rows and columns, with the same weights and scales."""
+        pipeline = resized(self.pipeline, input_shapes)
+        return self if pipeline is self.pipeline else Program.scheduled(pipeline, self.config)
 
     @property
     def estimated_cycles(self) -> int:
@@ -71,8 +78,8 @@ class Program:
         write_atomically(path, self.to_bytes())
 
     @classmethod
-    def load(cls, path: str | Path) -> "Program":
-        """Read a `.dpu` file. If its instructions are for another interface version, schedule it again."""
+    def load(cls, path: str | Path, input_shapes: InputShapes | None = None) -> "Program":
+        """Read a `.dpu` file. For other `input_shapes` or another interface version, schedule it again."""
         text, data = _read_sections(Path(path))
         try:
             document = json.loads(text)
@@ -86,7 +93,10 @@ class Program:
             raise NotSupportedError(f"{path} uses {error}, from a later release; upgrade opendpu") from error
         except (ValueError, RecursionError) as error:
             raise InvalidError(f"{path} is not a valid program: {error}") from error
-        return cls.scheduled(pipeline, config) if executables is None else cls(pipeline, config, executables)
+        wanted = resized(pipeline, {} if input_shapes is None else input_shapes)
+        if executables is None or wanted is not pipeline:
+            return cls.scheduled(wanted, config)
+        return cls(pipeline, config, executables)
 
 
 def is_program(path: str | Path) -> bool:

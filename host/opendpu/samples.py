@@ -61,12 +61,12 @@ def _readers(port: Port, source: Source) -> Iterator[Reader]:
         for item in source:
             yield from _readers(port, item)
     elif isinstance(source, str | os.PathLike) and Path(source).suffix.lower() == ".npy":
-        yield from _array_readers(port, _map_npy(Path(source)), str(source))
+        yield from _array_readers(port, map_npy(Path(source)), str(source))
     else:
         yield from _picture_readers(port, source)
 
 
-def _map_npy(path: Path) -> np.ndarray:
+def map_npy(path: Path) -> np.ndarray:
     try:
         return np.lib.format.open_memmap(path, mode="r")
     except ValueError as error:

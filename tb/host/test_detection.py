@@ -1,17 +1,20 @@
 """Decoding, suppression and average precision, against values worked out by hand."""
 
 import math
+from dataclasses import replace
 
 import numpy as np
 import pytest
 from PIL import Image
 
 from opendpu import pictures
-from opendpu.detection import Detections, detect
+from opendpu.detection.found import Detections, detect
 from opendpu.evaluation.scores import average_precisions
+from opendpu.heads import AnchorHead, DetectionOutputHead, DistanceHead, Operand
 from opendpu.pipeline import PictureInput, Preprocessing
 
-YOLO = {"kind": "yolo", "output": "y", "classes": 2, "anchors": [[1, 1], [16, 8], [32, 16]], "mask": [1, 2]}
+Y = (Operand("y"),)
+YOLO = AnchorHead(Y, 2, ((16, 8), (32, 16)))
 SIZE = (64, 32)
 SURE = 20
 
@@ -28,12 +31,12 @@ def raw(*cells):
     ("options", "fields", "centre", "size", "score"),
     [
         ({}, [math.log(3), 0, math.log(2), 0, 0, -SURE, SURE], (2.75 / 4, 0.75), (0.5, 0.25), 0.5),
-        ({"scale_x_y": 2}, [math.log(3), 0, 0, 0, 0, -SURE, 0], (3 / 4, 0.75), (0.25, 0.25), 0.25),
-        ({"kind": "region", "softmax": True}, [0, 0, 0, 0, SURE, 0, math.log(9)], (0.625, 0.75), (4, 4), 0.9),
+        ({"stretch": 2}, [math.log(3), 0, 0, 0, 0, -SURE, 0], (3 / 4, 0.75), (0.25, 0.25), 0.25),
+        ({"in_cells": True, "softmax": True}, [0, 0, 0, 0, SURE, 0, math.log(9)], (0.625, 0.75), (4, 4), 0.9),
     ],
 )
 def test_a_cell_becomes_a_box(options, fields, centre, size, score):
-    found = detect([YOLO | options], raw((0, 1, 2, fields)), SIZE, 0.2)
+    found = detect([replace(YOLO, **options)], raw((0, 1, 2, fields)), SIZE, 0.2)
     ((left, top, right, bottom),) = found.boxes
     assert ((left + right) / 2, (top + bottom) / 2) == pytest.approx(centre)
     assert (right - left, bottom - top) == pytest.approx(size)
@@ -42,9 +45,18 @@ def test_a_cell_becomes_a_box(options, fields, centre, size, score):
 
 def test_new_coords_come_with_their_sigmoid_applied():
     values = np.maximum(raw((1, 0, 1, [0.25, 0.5, 0.5, 0.25, 0.5, 0.8, 0]))["y"], 0)
-    found = detect([YOLO | {"new_coords": True}], {"y": values}, SIZE, 0.2)
+    found = detect([replace(YOLO, squashed=True, squared=True)], {"y": values}, SIZE, 0.2)
     assert found.boxes[0] == pytest.approx([0.0625, 0.1875, 0.5625, 0.3125])
     assert found.scores == pytest.approx([0.4])
+
+
+def test_distances_become_a_box():
+    values = np.full((1, 66, 2, 4), -SURE, np.float32)
+    # To the left one cell, above none, to the right one or two, and below none or one.
+    values[0, [1, 16, 33, 34, 48, 49, 65], 0, 1] = 0
+    found = detect([DistanceHead(Y, 2)], {"y": values}, SIZE, 0.2)
+    assert found.boxes[0] == pytest.approx([0.5 / 4, 0.5 / 2, 3 / 4, 1 / 2], abs=1e-5)
+    assert (found.classes.tolist(), found.scores.tolist()) == ([1], [0.5])
 
 
 def test_a_box_suppresses_only_its_own_class():
@@ -57,7 +69,7 @@ def test_a_box_suppresses_only_its_own_class():
 
 def test_ssd_classes_leave_out_the_background():
     table = np.float32([[0, 1, 0.5, 0, 0, 1, 1], [0, 2, 0.75, 0, 0.5, 1, 1], [0, -1, -1, -1, -1, -1, -1]])
-    found = detect([{"kind": "ssd", "output": "y", "background": 0}], {"y": table[None, None]}, SIZE, 0.2)
+    found = detect([DetectionOutputHead(Y, 2, 0)], {"y": table[None, None]}, SIZE, 0.2)
     assert found.classes.tolist() == [1, 0] and found.boxes.tolist() == [[0, 0.5, 1, 1], [0, 0, 1, 1]]
 
 

@@ -8,8 +8,8 @@ from opendpu_hdl.config import DEFAULT_PRESET, PRESETS, Config
 
 from ..compiler import compile_model
 from ..errors import InvalidError
-from ..importers.onnx_builder import InputShapes
 from ..importers.tflite_file import is_tflite
+from ..input_shapes import InputShapes
 from ..pipeline import DeviceStage, Pipeline
 from ..program import Program, is_program
 from .networks import STAGES

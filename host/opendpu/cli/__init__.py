@@ -19,6 +19,7 @@ from ..errors import OpenDpuError
 COMMANDS = (
     "compile",
     "run",
+    "detect",
     "compare",
     "bench",
     "export",

@@ -5,7 +5,8 @@ import json
 import sys
 from pathlib import Path
 
-from .target import add_board_option, board_packages, target_board
+from .. import extras
+from .target import add_board_option, target_board
 
 BUILDS = Path("build")
 
@@ -24,7 +25,7 @@ def add_parser(subparsers: argparse._SubParsersAction) -> None:
 def _build(arguments: argparse.Namespace) -> None:
     board = target_board(arguments)
     directory = arguments.output or BUILDS / board.name
-    with board_packages():
+    with extras.needed("boards"):
         from opendpu_boards.build import build
 
         report = build(board, directory, lambda step: print(step, file=sys.stderr))

@@ -10,15 +10,18 @@ from typing import TYPE_CHECKING, Any, TypeVar
 from opendpu_hdl.config import Config
 
 from ..errors import InvalidError
+from . import settings
 from .inputs import named_paths
 from .run import TIMING_ONLY
 from .target import add_target_options, target_board, target_config
 
 if TYPE_CHECKING:
+    from numpy.typing import ArrayLike
+
     from ..program import Program
 
 T = TypeVar("T")
-MODEL_OPTIONS = ("weights", "random_weights", "calibrate", "input_shape", "mean", "std", "bgr", "resize")
+MODEL_OPTIONS = ("weights", "random_weights", "calibrate", "mean", "std", "bgr", "resize", "head", "anchors")
 
 
 def add_parser(subparsers: argparse._SubParsersAction) -> None:
@@ -26,14 +29,12 @@ def add_parser(subparsers: argparse._SubParsersAction) -> None:
     parser.add_argument(
         "model",
         metavar="MODEL",
-        help="an ONNX or TFLite file, a Caffe .prototxt, a Darknet .cfg, or a .dpu to schedule again",
+        help="ONNX, TFLite, a Caffe .prototxt, a Darknet .cfg, a .dpu to schedule again, or a settings .toml",
     )
     parser.add_argument("-o", "--output", metavar="NET.dpu", required=True, help="the program to write")
     add_target_options(parser)
     parser.add_argument("--weights", metavar="F", help="Caffe's .caffemodel or Darknet's .weights file")
-    parser.add_argument(
-        "--random-weights", action="store_true", help="make a program for timing only, with no calibration"
-    )
+    settings.add_flag(parser, "--random-weights", "make a program for timing only, with no calibration")
     parser.add_argument(
         "--calibrate",
         metavar="[NAME=]DIR|F.npy",
@@ -44,13 +45,20 @@ def add_parser(subparsers: argparse._SubParsersAction) -> None:
         "--input-shape", metavar="[NAME=]1,3,224,224", action="append", help="fix or change an input's shape"
     )
     parser.add_argument("--names", metavar="F", help="a text file of class names, one to a line")
-    parser.add_argument("--json", action="store_true", help="print the summary as one JSON object")
+    settings.add_flag(parser, "--json", "print the summary as one JSON object")
     pictures = parser.add_argument_group("pictures", "Each becomes (pixel - M) / S, with pixels of 0 to 255.")
     pictures.add_argument("--mean", metavar="M", help="one value, or one for each channel; no default")
     pictures.add_argument("--std", metavar="S", help="one value, or one for each channel; no default")
-    pictures.add_argument("--bgr", action="store_true", help="the model takes blue first")
+    settings.add_flag(pictures, "--bgr", "the model takes blue first")
     pictures.add_argument("--resize", metavar="stretch|letterbox|crop[:fraction]", help="(default: stretch)")
-    parser.set_defaults(handler=handle)
+    detectors = parser.add_argument_group(
+        "detectors", "Darknet files and SSDs that end in NMS state their head."
+    )
+    detectors.add_argument("--head", metavar="KIND", help="darknet, yolov5, yolov8 or ssd")
+    detectors.add_argument(
+        "--anchors", metavar="W,H,...|F.npy", help="for raw outputs: anchors from the finest level, or priors"
+    )
+    settings.allow(parser, handle)
 
 
 def handle(arguments: argparse.Namespace) -> None:
@@ -94,6 +102,8 @@ def handle(arguments: argparse.Namespace) -> None:
     for layer in pipeline.cpu_layers:
         macs = f" ({layer.macs:,} MACs)" if layer.macs else ""
         print(f"    {layer.operator} {layer.name!r}{macs}: {layer.reason}")
+    if pipeline.heads:
+        print(f"  for `opendpu detect`: boxes of {pipeline.heads[0].classes} classes")
     for note in pipeline.precision_notes:
         print(f"  precision: {note}")
     if pipeline.timing_only:
@@ -116,6 +126,8 @@ def _compile(arguments: argparse.Namespace, config: Config) -> "Program":
         input_shapes=_input_shapes(arguments.input_shape or []),
         preprocessing=_preprocessing(arguments),
         names=() if arguments.names is None else class_names.read(arguments.names),
+        head=arguments.head,
+        anchors=None if arguments.anchors is None else _anchors(arguments.anchors),
         progress=progress.show,
     )
 
@@ -123,6 +135,7 @@ def _compile(arguments: argparse.Namespace, config: Config) -> "Program":
 def _schedule_again(arguments: argparse.Namespace, config: Config) -> "Program":
     from .. import class_names
     from ..program import Program
+    from ..resize import resized
 
     for option in MODEL_OPTIONS:
         if getattr(arguments, option) not in (None, False):
@@ -131,7 +144,7 @@ def _schedule_again(arguments: argparse.Namespace, config: Config) -> "Program":
             )
     chosen = any(option is not None for option in (arguments.preset, arguments.config, arguments.board))
     stored = Program.load(arguments.model)
-    pipeline = stored.pipeline
+    pipeline = resized(stored.pipeline, _input_shapes(arguments.input_shape or []) or {})
     if arguments.names is not None:
         pipeline = class_names.attach(pipeline, class_names.read(arguments.names))
     return Program.scheduled(pipeline, config if chosen else stored.config)
@@ -150,6 +163,12 @@ def _preprocessing(arguments: argparse.Namespace) -> dict[str, Any]:
             raise InvalidError(f"--resize takes one fraction, as in crop:0.875, not {fraction!r}")
         fields |= {"resize": mode.strip().lower(), "crop_fraction": fractions[0]}
     return fields
+
+
+def _anchors(text: str) -> "ArrayLike":
+    from ..samples import map_npy
+
+    return map_npy(Path(text)) if text.lower().endswith(".npy") else _numbers("--anchors", text, float)
 
 
 def _input_shapes(arguments: list[str]) -> tuple[int, ...] | dict[str, tuple[int, ...]] | None:

@@ -4,7 +4,8 @@ import argparse
 import contextlib
 import signal
 
-from .target import add_board_option, board_packages, target_board
+from .. import extras
+from .target import add_board_option, target_board
 
 
 def add_parser(subparsers: argparse._SubParsersAction) -> None:
@@ -18,7 +19,7 @@ def add_parser(subparsers: argparse._SubParsersAction) -> None:
 
 def _emulate(arguments: argparse.Namespace) -> None:
     board = target_board(arguments)
-    with board_packages():
+    with extras.needed("boards"):
         from ..devices.board_sim import SimulatedBoard
 
     signal.signal(signal.SIGTERM, signal.default_int_handler)

@@ -8,6 +8,7 @@ import zipfile
 from typing import TYPE_CHECKING
 
 from ..files import write_atomically
+from . import settings
 from .inputs import named_paths
 from .target import add_device_option
 
@@ -22,14 +23,16 @@ TIMING_ONLY = "the program is for timing only: its weights are random, so its re
 
 def add_parser(subparsers: argparse._SubParsersAction) -> None:
     parser = subparsers.add_parser("run", help="run a program on pictures or tensors", description=__doc__)
-    parser.add_argument("program", metavar="NET.dpu", help="a program from `opendpu compile`")
+    parser.add_argument(
+        "program", metavar="NET.dpu", help="a program from `opendpu compile`, or a settings .toml"
+    )
     parser.add_argument(
         "inputs", metavar="[NAME=]INPUT", nargs="+", help="a picture, a folder of them or an .npy file"
     )
     add_device_option(parser)
     parser.add_argument("-o", "--output", metavar="OUT.npz", help="write the model's outputs here")
-    parser.add_argument("--json", action="store_true", help="print the summary as one JSON object")
-    parser.set_defaults(handler=handle)
+    settings.add_flag(parser, "--json", "print the summary as one JSON object")
+    settings.allow(parser, handle)
 
 
 def handle(arguments: argparse.Namespace) -> None:

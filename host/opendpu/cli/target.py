@@ -1,14 +1,10 @@
 """The options that choose a configuration or a board."""
 
 import argparse
-import contextlib
 import dataclasses
-from collections.abc import Iterator
 
 from opendpu_boards import board
 from opendpu_hdl.config import DEFAULT_PRESET, PRESETS, Config
-
-from ..errors import NotSupportedError
 
 _BOARD_HELP = f"{', '.join(board.NAMES)}, or a .py file"
 _BOARD_SETTINGS = ("clock_mhz", "baud", "seed")
@@ -46,13 +42,3 @@ def target_board(arguments: argparse.Namespace) -> board.Board:
         name: value for name in _BOARD_SETTINGS if (value := getattr(arguments, name, None)) is not None
     }
     return dataclasses.replace(board.find(arguments.board), **changes)
-
-
-@contextlib.contextmanager
-def board_packages() -> Iterator[None]:
-    try:
-        yield
-    except ModuleNotFoundError as error:
-        raise NotSupportedError(
-            f"{error.name} is not installed; in OpenDPU's folder, run `pip install '.[boards]'`"
-        ) from error

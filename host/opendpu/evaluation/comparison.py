@@ -8,9 +8,10 @@ from typing import Any
 
 import numpy as np
 
-from .. import detection, pictures
+from .. import pictures
 from ..compiler import load_network
 from ..context import Context
+from ..frontend import heads
 from ..frontend.floats import FloatModel
 from ..frontend.network import Network
 from ..pipeline import Tensors
@@ -53,8 +54,8 @@ def compare(
     samples = Samples(pipeline.inputs, inputs)
     task = None
     if labels is not None:
-        heads = detection.heads_of(network.metadata)
-        task = scores.task(pipeline, heads, Path(labels), _picture_files(inputs, len(samples)), len(samples))
+        found, files = pipeline.heads or heads.stated(network), _picture_files(inputs, len(samples))
+        task = scores.task(pipeline, found, Path(labels), files, len(samples))
     traced = spread(samples, traced_frames)
     likenesses = layers.likenesses(network, pipeline, progress(traced, "comparing layers"))
     with context.load(program) as loaded:

@@ -7,7 +7,7 @@ from pathlib import Path
 import numpy as np
 
 from .. import class_names
-from ..detection import Detections
+from ..detection.found import Detections
 from ..errors import InvalidError
 from ..host_ops import boxes
 

@@ -10,9 +10,11 @@ import numpy as np
 from pycocotools.coco import COCO
 from pycocotools.cocoeval import COCOeval
 
-from .. import detection, pictures
-from ..detection import Detections, Head
+from .. import pictures
+from ..detection import MOST_BOXES
+from ..detection.found import Detections, detect
 from ..errors import InvalidError
+from ..heads import Head
 from ..pipeline import PictureInput, Pipeline, Tensors
 from . import labels
 
@@ -33,11 +35,11 @@ def task(pipeline: Pipeline, heads: Sequence[Head], path: Path, files: Sequence[
     path.stat()
     target = next((port.picture for port in pipeline.inputs if port.picture), None)
     if heads and target is not None:
-        return Detecting(heads, target, files, labels.read_boxes(path, files, heads[0]["classes"]))
+        return Detecting(heads, target, files, labels.read_boxes(path, files, heads[0].classes))
     if pipeline.classes is None:
         raise InvalidError(
             "--labels needs a classifier, whose only output is one vector, or a detector on pictures "
-            "with [yolo], [region] or DetectionOutput layers"
+            "whose head its file states or --head names"
         )
     return Classifying(pipeline.outputs[0].name, labels.read_classes(path, files, frames, pipeline.classes))
 
@@ -61,7 +63,7 @@ class Detecting:
         self._frames = [pictures.shown_box(pictures.read(file).size, target) for file in files]
 
     def answer(self, index: int, outputs: Tensors) -> Detections:
-        return detection.detect(self._heads, outputs, self._size, LEAST_SCORE).placed(self._frames[index])
+        return detect(self._heads, outputs, self._size, LEAST_SCORE).placed(self._frames[index])
 
     def score(self, answers: Sequence[Detections]) -> dict[str, Any]:
         precisions = average_precisions(self._truths, answers)
@@ -74,7 +76,7 @@ def average_precisions(truths: Sequence[Detections], found: Sequence[Detections]
     with contextlib.redirect_stdout(io.StringIO()):
         evaluator = COCOeval(_as_coco(truths, classes), _as_coco(found, classes), "bbox")
         settings = evaluator.params
-        settings.iouThrs, settings.maxDets = np.array([MATCHING_OVERLAP]), [detection.MOST_BOXES]
+        settings.iouThrs, settings.maxDets = np.array([MATCHING_OVERLAP]), [MOST_BOXES]
         settings.areaRng, settings.areaRngLbl = settings.areaRng[:1], settings.areaRngLbl[:1]
         evaluator.evaluate()
         evaluator.accumulate()

@@ -1,6 +1,7 @@
 """Reads an ONNX model into a Network: one opset, static shapes, constants folded, dead nodes gone."""
 
 import contextlib
+import json
 from collections.abc import Iterator, Sequence
 
 import onnx
@@ -9,8 +10,8 @@ from onnx import helper, numpy_helper
 from .. import host_ops
 from ..errors import InvalidError, NotSupportedError
 from ..importers import FIXED_SHAPES, TIES_AWAY
-from ..importers.onnx_builder import InputShapes, shapes_by_name
-from ..importers.padding import same_padding
+from ..importers.padding import Fit, same_padding
+from ..input_shapes import InputShapes, shapes_by_name
 from ..naming import unique_name
 from ..pipeline import Port
 from . import float_widths, foreign, inference, open_shapes, opsets, qoperators
@@ -18,6 +19,8 @@ from .network import Network, Node
 from .qdq_constants import is_random
 
 READ_ONLY_SHAPES = ("Shape", "Size")
+# What these take from a shape is found again, or refused, for another input size.
+SHAPED = ("Reshape", "Slice", "Split")
 WINDOWED = ("Conv", "MaxPool", "AveragePool", "LpPool")
 PADDING_ATTRIBUTES = ("auto_pad", "pads", "ceil_mode")
 
@@ -60,6 +63,7 @@ class _Reader:
         self._versions = {entry.domain: entry.version for entry in model.opset_import}
         self._open_nodes: list[Node] = []
         self._open: set[str] = set()
+        self._from_shapes: set[str] = set()
 
     def fresh(self, stem: str) -> str:
         name = unique_name(stem, self._taken)
@@ -104,10 +108,15 @@ class _Reader:
             self._add_foreign(node)
         else:
             inference.infer(network, node)
+            sized = not self._from_shapes.isdisjoint(node.inputs)
             if _is_constant(network, node):
                 inference.fold(network, node)
+                if sized or node.op in READ_ONLY_SHAPES:
+                    self._from_shapes.update(node.outputs)
             else:
                 network.nodes.append(node)
+                if sized and node.op not in SHAPED:
+                    network.fixed_size = f"{node} has an operand that was worked out from a shape"
 
     def _add_foreign(self, node: Node) -> None:
         domain = node.proto.domain
@@ -140,6 +149,8 @@ def _own_copy(network: Network, node: Node) -> Node:
     refuses it with dilation, and crops a pool's input where its window is smaller than its stride."""
     proto = helper.make_node(node.op, node.inputs, node.proto.output, node.proto.name)
     proto.attribute.extend(node.proto.attribute)
+    noted = node.proto.doc_string if FIXED_SHAPES in network.metadata else ""
+    fit = Fit(*json.loads(noted)) if noted else None
     if node.op in WINDOWED and (mode := node.attributes["auto_pad"]).startswith("SAME"):
         inference.infer(network, node)  # reports attributes that do not fit the input
         sizes, options = network.shapes[node.inputs[0]][2:], node.attributes
@@ -151,7 +162,8 @@ def _own_copy(network: Network, node: Node) -> Node:
         proto.attribute.append(
             helper.make_attribute("pads", less + more if mode == "SAME_UPPER" else more + less)
         )
-    return Node(proto, node.opset)
+        fit = Fit(mode.lower())
+    return Node(proto, node.opset, fit=fit)
 
 
 def _own_names(graph: onnx.GraphProto) -> Iterator[str]:

@@ -14,6 +14,7 @@ import onnx
 from onnx import helper, numpy_helper
 
 from ..errors import NotSupportedError
+from ..importers.padding import Fit
 from ..naming import unique_name
 from ..pipeline import Port
 from ..steps import Dequantize, Quantize
@@ -28,6 +29,7 @@ class Node:
     opset: int
     source_macs: int | None = None  # of the node that it replaces, where those differ
     parts: tuple["Node", ...] = ()  # the nodes packed into it, because their shapes depend on the data
+    fit: Fit | None = None  # for a window whose padding is spelled out for one size
 
     @property
     def op(self) -> str:
@@ -134,6 +136,8 @@ class Network:
     constants: dict[str, np.ndarray] = field(default_factory=dict)
     levels: dict[str, Levels] = field(default_factory=dict)
     quantization: dict[str, Quantization] = field(default_factory=dict)
+    in_float: dict[str, str] = field(default_factory=dict)  # why nodes stay on the CPU, by their outputs
+    fixed_size: str = ""  # why it has only its own input size, where its nodes no longer show that
 
     def copy(self) -> "Network":
         """With lists and dictionaries of its own. The nodes and arrays in them are shared."""

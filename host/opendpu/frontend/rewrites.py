@@ -45,6 +45,8 @@ def _fold_pads(network: Network) -> None:
             or noted not in (None, network.quantization.get(pad.inputs[0]))
         ):
             continue
+        if conv.fit is not None:
+            network.fixed_size = f"{conv} has both SAME padding and a Pad before it"
         options = {key: value for key, value in conv.attributes.items() if key != "auto_pad"}
         options["pads"] = (widths + options.get("pads", 0)).tolist()
         inputs = [pad.inputs[0], *conv.inputs[1:]]
@@ -105,6 +107,7 @@ def _with_overhang_as_padding(network: Network, pool: Node) -> Node:
     start = np.array(options.get("pads", 0 * before)[: len(before)])
     extents = (np.array(options["kernel_shape"]) - 1) * options["dilations"] + 1
     end = np.maximum((after - 1) * options.get("strides", 1) + extents - before - start, 0)
+    network.fixed_size = f"{pool} counts the cells that rounding up adds"
     options["pads"] = [*start.tolist(), *end.tolist()]
     return network.make_node(pool.op, pool.inputs, pool.output, pool.name, **options)
 
@@ -248,7 +251,7 @@ def _folded(network: Network, layer: Node, factor: np.ndarray, offset: np.ndarra
     inputs = [layer.inputs[0], weights, network.add_constant(f"{output}:bias", bias.astype(np.float32))]
     folded = network.make_node(layer.op, inputs, output, layer.name)
     folded.proto.attribute.extend(layer.proto.attribute)
-    return dataclasses.replace(folded, source_macs=layer.source_macs)
+    return dataclasses.replace(folded, source_macs=layer.source_macs, fit=layer.fit)
 
 
 def _batch_norm_as_layer(network: Network, node: Node, factor: np.ndarray, offset: np.ndarray) -> Node:

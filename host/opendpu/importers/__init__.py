@@ -1,14 +1,11 @@
 """Reads model files. Every importer gives ONNX."""
 
 from pathlib import Path
-from typing import TYPE_CHECKING
 
 import onnx
 
 from ..errors import InvalidError
-
-if TYPE_CHECKING:
-    from .onnx_builder import InputShapes
+from ..input_shapes import InputShapes
 
 # A model with this metadata key rounds ties away from zero where it quantizes floats on the CPU.
 TIES_AWAY = "opendpu.ties_away"
@@ -25,7 +22,7 @@ def import_model(
     path: str | Path,
     weights: str | Path | None = None,
     random_weights: bool = False,
-    input_shapes: "InputShapes | None" = None,
+    input_shapes: InputShapes | None = None,
 ) -> onnx.ModelProto:
     """Caffe and Darknet are told by the suffix of either file, ONNX and TFLite by their content."""
     from . import onnx_file, tflite_file, tflite_graph
@@ -61,7 +58,7 @@ def _description_suffix(path: Path, weights: Path | None) -> str | None:
 
 
 def _from_description(
-    path: Path, suffix: str, weights: Path | None, input_shapes: "InputShapes | None"
+    path: Path, suffix: str, weights: Path | None, input_shapes: InputShapes | None
 ) -> onnx.ModelProto:
     from . import caffe, darknet
 

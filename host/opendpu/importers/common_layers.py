@@ -27,9 +27,9 @@ def reshape(builder: Builder, x: Value, shape: Sequence[int]) -> Value:
     return x if tuple(shape) == x.shape else builder.node("Reshape", x, builder.integers(shape))
 
 
-def window(builder: Builder, x: Value, ranges: dict[int, range]) -> Value:
+def window(builder: Builder, x: Value, ranges: dict[int, range], always: bool = False) -> Value:
     """The part of `x` that lies in a range on each of some axes."""
-    cut = {axis: part for axis, part in ranges.items() if len(part) != x.shape[axis]}
+    cut = {axis: part for axis, part in ranges.items() if always or len(part) != x.shape[axis]}
     if not cut:
         return x
     columns = zip(*((part.start, part.stop, axis, part.step) for axis, part in cut.items()), strict=True)

@@ -24,20 +24,7 @@ MAX_RANK = 32
 # Twice VGG16's, and half of what a protobuf message holds.
 MAX_WEIGHTS = 2**28
 
-InputShapes = Sequence[int] | Mapping[str, Sequence[int]]
 Loader = Callable[[], np.ndarray]
-
-
-def shapes_by_name(shapes: InputShapes | None, names: Sequence[str]) -> Mapping[str, Sequence[int]]:
-    if shapes is None:
-        return {}
-    if not isinstance(shapes, Mapping):
-        if len(names) != 1:
-            raise InvalidError(f"the model has the inputs {', '.join(names)}; say whose shape is given")
-        return {names[0]: shapes}
-    if unknown := sorted(shapes.keys() - set(names)):
-        raise InvalidError(f"the model has no input {unknown[0]}; its inputs are {', '.join(names)}")
-    return shapes
 
 
 @dataclass(eq=False)

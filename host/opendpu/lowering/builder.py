@@ -67,6 +67,7 @@ class Builder:
         self.tensors: dict[str, g.Tensor] = {}
         self.constants: dict[str, np.ndarray] = {}
         self.tasks: list[Task] = []
+        self.origins: dict[str, Node] = {}  # of each operator's result
         self.cpu_layers: list[tuple[str | None, CpuLayer]] = []
         # Tensors that were made from others, by what they were made from.
         self.copies: dict[Hashable, str] = {}
@@ -116,6 +117,7 @@ class Builder:
     ) -> str:
         output = self._add_tensor(node.name, tensor)
         op = kind(name=node.name, inputs=inputs, output=output, **fields)
+        self.origins[output] = node
         self.tasks.append(Task(Engine.DEVICE, op, inputs, [output]))
         return output
 

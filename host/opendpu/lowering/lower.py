@@ -12,7 +12,7 @@ from ..frontend.network import VIEWS, Network, Node
 from ..graph import Graph
 from ..pipeline import DeviceStage, HostStage, Pipeline, Port, Stage
 from ..steps import FlipSign
-from . import on_cpu, operators
+from . import on_cpu, operators, sizing
 from .activations import converted
 from .builder import Builder, OffDeviceError, Place, View, on_device, real
 from .placement import FOLLOWS_CPU, Placement
@@ -55,6 +55,7 @@ def lower(network: Network, layers: Sequence[Layer], in_float: Mapping[str, str]
         tuple(stages),
         cpu_layers=tuple(layer for result, layer in builder.cpu_layers if not result or result in made),
         model_macs=sum(map(network.macs, network.nodes)),
+        sizing=sizing.describe(builder, layers, tasks),
     )
     views = {name: real(view) for name, view in builder.views.items() if view.source in made}
     readers = {name: HostStage(view.source, name, view.steps) for name, view in views.items()}

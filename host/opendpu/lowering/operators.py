@@ -164,6 +164,8 @@ def refusal(network: Network, layer: Layer) -> str | None:
     """Why the device cannot run a layer, if that shows from the layer alone."""
     node = layer.node
     tensors = (*layer.inputs, *layer.outputs)
+    if node.output in network.in_float and node.op not in VIEWS:
+        return network.in_float[node.output]
     if node.proto.domain or not (layer.rest or node.op in RULES or node.op in REWRITTEN):
         return NO_OPERATOR
     if not (layer.rest or node.op in RULES):

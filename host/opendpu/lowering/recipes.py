@@ -8,7 +8,7 @@ import math
 
 import numpy as np
 
-from ..fixedpoint import requantize, rescale, to_scale
+from ..fixedpoint import divided, requantize, rescale, to_scale
 from ..frontend.network import Quantization
 from ..graph import Requant, Scale
 from ..steps import Quantize
@@ -52,11 +52,7 @@ def add(a: Quantization, b: Quantization, output: Quantization, channels: int) -
 
 
 def mean(source: Quantization, output: Quantization, count: int, channels: int) -> Scale:
-    """The division by `count` truncates the multiplier, which is not normalized again."""
-    scale = to_scale(source.scale / output.scale, channels)
-    shift = min(count.bit_length() - 1, 31 + int(scale.shift[0]))
-    multiplier = (scale.multiplier.astype(np.int64) << shift) // count
-    return Scale(multiplier.astype(np.int32), scale.shift - np.int8(shift))
+    return divided(to_scale(source.scale / output.scale, channels), count)
 
 
 def conversion_table(source: Quantization, output: Quantization) -> np.ndarray:

@@ -6,8 +6,9 @@ from typing import Any
 import onnx
 
 from ...errors import InvalidError, NotSupportedError
+from ...input_shapes import InputShapes, shapes_by_name
 from .. import metadata
-from ..onnx_builder import Builder, InputShapes, Value, shapes_by_name
+from ..onnx_builder import Builder, Value
 from . import arithmetic, normalization, pooling, rcnn, rearranging, ssd, weighted
 from . import prototxt as prototxt_file
 from .caffemodel import Caffemodel

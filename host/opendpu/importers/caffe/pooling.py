@@ -6,6 +6,7 @@ from typing import Any
 from ...errors import InvalidError, NotSupportedError
 from .. import common_layers as common
 from ..onnx_builder import Value
+from ..padding import Fit
 from .layer import Converter, Layer, pair
 from .messages import choice
 
@@ -40,7 +41,8 @@ def _pooling(layer: Layer) -> list[Value]:
     round_up = settings.ceil_mode and choice(settings, "round_mode") == "CEIL"
     axes = zip(sizes, kernel, strides, pads, strict=True)
     after = [_padding_after(*axis, round_up=round_up, padded=any(pads)) for axis in axes]
-    window = {"kernel_shape": kernel, "strides": strides, "pads": pads + after}
+    window: dict[str, Any] = {"kernel_shape": kernel, "strides": strides, "pads": pads + after}
+    window["doc_string"] = str(Fit("up" if round_up else "down", pads * 2))
     if method == "MAX":
         y = builder.node("MaxPool", x, **window)
         return [y, Mask(y.shape, source=x, window=window)] if with_mask else [y]

@@ -80,7 +80,8 @@ def _crop(layer: Layer) -> Value:
     ranges = {axis: range(start, start + like.shape[axis]) for axis, start in zip(axes, offsets, strict=True)}
     if any(part.stop > x.shape[axis] for axis, part in ranges.items()):
         raise misfit
-    return common.window(layer.builder, x, ranges)
+    # Even a crop that cuts nothing at this size stays, so that the program is not given another size.
+    return common.window(layer.builder, x, ranges, always=True)
 
 
 def _tile(layer: Layer) -> Value:

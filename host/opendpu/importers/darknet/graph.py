@@ -5,8 +5,9 @@ from pathlib import Path
 import onnx
 
 from ...errors import InvalidError, NotSupportedError
+from ...input_shapes import InputShapes, shapes_by_name
 from .. import metadata
-from ..onnx_builder import Builder, InputShapes, Value, shapes_by_name
+from ..onnx_builder import Builder, Value
 from . import cfg as cfg_file
 from . import heads
 from .layers import CONVERTERS, Layer

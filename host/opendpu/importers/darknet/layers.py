@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from ...errors import InvalidError, NotSupportedError
 from .. import common_layers as common
 from ..onnx_builder import Builder, Value
+from ..padding import Fit
 from ..random_weights import Weights
 from .cfg import Section
 from .weights import WeightsFile
@@ -130,8 +131,9 @@ def _maxpool(layer: Layer) -> Value:
         max(0, (length + padding - size) // stride * stride + size - length - before)
         for length, stride in zip(x.shape[2:], strides, strict=True)
     ]
+    fit = Fit("down", [before] * 2 + [padding - before] * 2)
     return layer.builder.node(
-        "MaxPool", x, kernel_shape=[size] * 2, strides=strides, pads=[before] * 2 + after
+        "MaxPool", x, kernel_shape=[size] * 2, strides=strides, pads=[before] * 2 + after, doc_string=str(fit)
     )
 
 

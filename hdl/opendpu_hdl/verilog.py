@@ -5,12 +5,14 @@ import subprocess
 import sys
 
 from amaranth import Elaboratable
-from amaranth.back import rtlil
 
 from . import vivado
 from .config import DEFAULT_OPTIONS, Config, VerilogOptions
+from .enables import with_enables
+from .netlist import to_rtlil
 from .rtl.plumbing import BOUNDARY
 from .rtl.top import OpenDpu
+from .sharing import share_modules
 
 # Yosys widens operands implicitly and writes overlapping cases. Both are exact.
 _WAIVED = ("WIDTH", "CASEOVERLAP", "CASEINCOMPLETE", "UNSIGNED", "CMPCONST", "UNOPTFLAT")
@@ -25,9 +27,7 @@ def generate(config: Config, options: VerilogOptions = DEFAULT_OPTIONS) -> str:
 
 def convert(block: Elaboratable, name: str, ram_style: str = "auto") -> str:
     """Any block as Verilog-2005, with `name` as the top and as the prefix of its inner modules."""
-    netlist = rtlil.convert(block, name, emit_src=False)
-    # RAMs get no initial contents: the design needs none, and UltraRAM and ASIC memories take none.
-    netlist = re.sub(r"^ *cell \$meminit_v2 .*?^ *end\n", "", netlist, flags=re.M | re.S)
+    netlist = to_rtlil(block, name)
     # Amaranth cannot give a module attributes. Yosys and Vivado both know this one.
     netlist = re.sub(
         rf"^(?=module \S+\.{BOUNDARY}\d+$)", r'attribute \\keep_hierarchy "yes"\n', netlist, flags=re.M
@@ -37,11 +37,11 @@ def convert(block: Elaboratable, name: str, ram_style: str = "auto") -> str:
             _LARGE_RAMS, lambda module: _styled(module[0], ram_style), netlist, flags=re.M | re.S
         )
     script = [
-        f"read_rtlil <<rtlil\n{netlist}\nrtlil",
+        f"read_rtlil <<rtlil\n{share_modules(netlist)}\nrtlil",
         # A full `proc` leaves no `always @*`, whose outputs SystemVerilog simulators start at X.
         "proc -norom -noopt",
         "memory_collect",
-        "attrmap -remove enum_base_type -remove amaranth.decoding",
+        "attrmap -remove enum_base_type -remove amaranth.decoding -remove full_case",
         "attrmap -modattr -remove generator -remove top",
         "write_verilog",
     ]
@@ -49,7 +49,7 @@ def convert(block: Elaboratable, name: str, ram_style: str = "auto") -> str:
     text = subprocess.run(
         yosys, input="\n".join(script), stdout=subprocess.PIPE, text=True, check=True
     ).stdout
-    text = re.sub(rf"\\({name}\.\S+) ", lambda match: re.sub(r"\W", "_", match[1]), text)
+    text = re.sub(rf"\\({name}\.\S+) ", lambda match: re.sub(r"\W", "_", match[1]), with_enables(text))
     waivers = "".join(f"/* verilator lint_off {warning} */\n" for warning in _WAIVED)
     return f"/* verilator lint_save */\n{waivers}{text}/* verilator lint_restore */\n"
 

@@ -27,6 +27,7 @@ from ..errors import DeviceError
 
 HARNESS = Path(__file__).parent / "harness"
 BOARD_HARNESS = Path(__file__).parent / "board_harness"
+TUNING = Path(__file__).parent / "model_tuning.h"
 LIBRARY = "simulator.so"
 LINK_OPTIONS = ["-shared"]
 if sys.platform == "linux":
@@ -42,7 +43,8 @@ _VERILATOR_OPTIONS = [
     *("--cc", "--exe", "--build", "-o", LIBRARY),
     *("-O3", "--x-initial", "unique", "--x-assign", "fast", "--no-timing", "-Wno-fatal"),
     # The fastest length found. Shorter functions share more through memory, and longer ones spill.
-    *("--output-split-cfuncs", "5000", "-MAKEFLAGS", "OPT_FAST=-O3 OPT_GLOBAL=-O2"),
+    *("--output-split-cfuncs", "5000", "-MAKEFLAGS", "OPT_FAST=-O2 OPT_GLOBAL=-O2"),
+    *("--compiler-include", TUNING.name),
     *("-CFLAGS", "-fPIC -fvisibility=hidden", "-LDFLAGS", " ".join(LINK_OPTIONS)),
 ]
 
@@ -110,7 +112,7 @@ def _fingerprint(design: _Design) -> str:
     recipe = (design.subject, _VERILATOR_OPTIONS, design.options, platform.machine(), versions)
     digest = hashlib.sha256(repr(recipe).encode())
     sources = [path for package in design.packages for path in Path(package.__path__[0]).rglob("*.py")]
-    for path in sorted([*sources, *design.harness.iterdir()]):
+    for path in sorted([*sources, *design.harness.iterdir(), TUNING]):
         digest.update(path.read_bytes())
     return digest.hexdigest()[:20]
 
@@ -128,6 +130,7 @@ def _build(design: _Design, folder: Path) -> None:
 
 def verilate(folder: Path, options: Sequence[str]) -> Path:
     """The library made of a folder's Verilog files and its `harness.cpp`."""
+    shutil.copy(TUNING, folder)
     sources = sorted(path.name for path in folder.glob("*.v"))
     where = ["-j", str(os.cpu_count() or 1), "--Mdir", "."]
     _run([tools.VERILATOR.name, *_VERILATOR_OPTIONS, *options, *where, *sources, "harness.cpp"], folder)

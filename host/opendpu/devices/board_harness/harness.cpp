@@ -1,4 +1,6 @@
 // Clocks a Verilated board, and is the UART at the other end of its line, for board_sim.py.
+#undef if  // model_tuning.h's, which Verilator puts before every file
+
 #include <deque>
 #include <memory>
 

@@ -1,4 +1,6 @@
 // Clocks the Verilated IP against AxiMemory, and drives its AXI4-Lite port for sim.py.
+#undef if  // model_tuning.h's, which Verilator puts before every file
+
 #include <memory>
 
 #include "Vopendpu.h"

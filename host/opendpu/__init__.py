@@ -10,6 +10,7 @@ if TYPE_CHECKING:
 
     from .context import Context
     from .detection.detector import Detector
+    from .device_list import DeviceInfo, driver_version, list_devices
     from .job import Job
     from .memory import Buffer
 
@@ -19,11 +20,14 @@ __all__ = [
     "Context",
     "Detector",
     "DeviceError",
+    "DeviceInfo",
     "ErrorStatus",
     "InvalidError",
     "Job",
     "NotSupportedError",
     "OpenDpuError",
+    "driver_version",
+    "list_devices",
 ]
 
 # Imported on first use, so that `opendpu --help` does not wait for NumPy.
@@ -32,7 +36,10 @@ _LAZY = {
     "Config": "opendpu_hdl.config",
     "Context": ".context",
     "Detector": ".detection.detector",
+    "DeviceInfo": ".device_list",
     "Job": ".job",
+    "driver_version": ".device_list",
+    "list_devices": ".device_list",
 }
 
 

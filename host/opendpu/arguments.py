@@ -1,10 +1,13 @@
 """Checks on the arguments of public calls, each giving the value in one form."""
 
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
 
 from .errors import InvalidError
+
+T = TypeVar("T")
+FLOAT32_MAX = float(np.finfo(np.float32).max)
 
 
 def whole(name: str, value: Any, least: int, most: int | None = None) -> int:
@@ -23,6 +26,23 @@ def wholes(name: str, values: Any, least: int, lengths: tuple[int, ...]) -> tupl
     return tuple(whole(f"an entry of {name}", entry, least) for entry in entries)
 
 
+def real(name: str, value: Any) -> float:
+    number = isinstance(value, int | float | np.integer | np.floating) and not isinstance(value, bool)
+    if not number or not abs(value if isinstance(value, int) else float(value)) <= FLOAT32_MAX:
+        raise InvalidError(f"{name} is {value!r}; it must be a finite number within the range of float32")
+    return float(value)
+
+
+def flag(name: str, value: Any) -> bool:
+    return bool(choice(name, value, (False, True)))
+
+
+def choice(name: str, value: T, options: tuple[Any, ...]) -> T:
+    if isinstance(value, np.ndarray) or value not in options:
+        raise InvalidError(f"{name} is {value!r}; it must be one of {', '.join(map(repr, options))}")
+    return value
+
+
 def per_channel(name: str, values: Any, channels: int, *, integers: bool = False) -> np.ndarray:
     """One number for each channel, from that many or from one."""
     array = np.asarray(values)
@@ -35,9 +55,9 @@ def per_channel(name: str, values: Any, channels: int, *, integers: bool = False
     return np.broadcast_to(array, (channels,))
 
 
-def typed_array(name: str, value: Any, dtype: str) -> np.ndarray:
+def typed_array(name: str, value: Any, *dtypes: str | np.dtype) -> np.ndarray:
     """The array itself. It is never converted, as a cast could wrap."""
-    if not isinstance(value, np.ndarray) or value.dtype != dtype:
+    if not isinstance(value, np.ndarray) or value.dtype not in dtypes:
         found = f"an array of {value.dtype}" if isinstance(value, np.ndarray) else f"a {type(value).__name__}"
-        raise InvalidError(f"{name} is {found}; it must be a NumPy array of {dtype}")
+        raise InvalidError(f"{name} is {found}; it must be a NumPy array of {' or '.join(map(str, dtypes))}")
     return value

@@ -7,13 +7,9 @@ from opendpu_boards.board import Board
 from opendpu_hdl.config import Config
 
 from .errors import InvalidError
-from .memory_timing import MemoryTiming, with_memory
+from .memory_timing import with_sdram
 from .program import Program
 
-# Fitted to the simulated boards: 16 bits a cycle, less refreshes and the change of row after each KiB.
-SDRAM_BYTES_PER_CYCLE = 1.91
-# A burst most often needs another row than the one before.
-SDRAM_BURST_CYCLES = 5
 # What starting a job and reading its counters puts on the line.
 JOB_BYTES = 500
 
@@ -27,8 +23,7 @@ class Rates(NamedTuple):
 
 
 def scheduling_config(board: Board) -> Config:
-    beat_cycles = board.config.beat_bytes / SDRAM_BYTES_PER_CYCLE
-    return with_memory(board.config, MemoryTiming(beat_cycles, SDRAM_BURST_CYCLES))
+    return with_sdram(board.config)
 
 
 def check_fits(program: Program, board: Board) -> None:

@@ -3,17 +3,14 @@
 Their tensors are named "x", "w" and "y".
 """
 
-from typing import Any, Literal
+from typing import Any
 
 import numpy as np
-from numpy.typing import ArrayLike
 
 from . import graph as g
-from .arguments import per_channel, whole, wholes
+from .arguments import wholes
 from .errors import InvalidError
-from .fixedpoint import to_scale
 
-Activation = Literal["relu", "leaky_relu"] | None
 INT32_MAX = 2**31 - 1
 # The most int8 products whose sum always fits in int32.
 LONGEST_SUM = INT32_MAX // (128 * 128)
@@ -32,62 +29,37 @@ def window(kernel: Any, stride: Any, dilation: Any, padding: Any) -> g.Window:
     )
 
 
-def requant(
-    channels: int, scale: ArrayLike | None, zero_point: int, activation: Activation, slope: ArrayLike | None
-) -> g.Requant | None:
-    """The step from sums to int8, or None where there is no scale and the result stays int32."""
-    if activation not in (None, "relu", "leaky_relu"):
-        raise InvalidError(f"activation is {activation!r}; it must be None, 'relu' or 'leaky_relu'")
-    if (activation == "leaky_relu") != (slope is not None):
-        raise InvalidError("activation='leaky_relu' and slope go together; give both or neither")
-    zero_point = whole("zero_point", zero_point, -128, 127)
-    if scale is None:
-        if zero_point or slope is not None:
-            raise InvalidError("zero_point and 'leaky_relu' apply to an int8 result; give a scale as well")
-        return None
-    scales = per_channel("scale", scale, channels).astype(np.float64)
-    if not np.all(scales > 0):
-        raise InvalidError(f"a scale is {scales.min()}; it must be above zero")
-    return g.Requant(
-        to_scale(scales),
-        zero_point,
-        minimum=zero_point if activation == "relu" else -128,
-        negative_scale=None if slope is None else to_scale(scales * per_channel("slope", slope, channels)),
-    )
-
-
 def convolution(
     shape: g.Shape,
     channels: int,
     sliding: g.Window,
-    bias: ArrayLike | None,
+    bias: np.ndarray | None,
     requantization: g.Requant | None,
     input_zero_point: int = 0,
     depthwise_filters: np.ndarray | None = None,
 ) -> g.Graph:
     """A convolution to `channels` channels whose filters are the input "w", or else a depthwise one."""
-    input_zero_point = whole("input_zero_point", input_zero_point, -128, 127)
-    biases = per_channel("bias", 0 if bias is None else bias, channels, integers=True)
+    biases = np.zeros(channels, np.int32) if bias is None else bias
     taps = sliding.kernel[0] * sliding.kernel[1]
     terms = taps * (shape[2] if depthwise_filters is None else 1)
-    largest_product = 128 * max(128 + input_zero_point, 127 - input_zero_point)
+    largest_product = 128 * max(128 + int(input_zero_point), 127 - int(input_zero_point))
     largest_bias = max(int(biases.max()), -int(biases.min()))
     if terms * largest_product + largest_bias > INT32_MAX:
         raise InvalidError(
             f"a sum of {terms:,} products and a bias of magnitude {largest_bias:,} could overflow int32, "
             f"which has room for {max(INT32_MAX - largest_bias, 0) // largest_product:,} products beside "
-            "that bias; split the sum, as `matmul` does"
+            "that bias; split the sum, as `gemm` does"
         )
     fields: dict[str, Any] = {
         "output": "y",
         "window": sliding,
         "bias": biases.astype(np.int32),
         "requant": requantization,
-        "input_zero_point": input_zero_point,
+        "input_zero_point": int(input_zero_point),
     }
-    result = _result(shape, channels, sliding, "int32" if requantization is None else "int8")
+    result = g.Tensor(result_shape(shape, channels, sliding), "int32" if requantization is None else "int8")
     if depthwise_filters is not None:
-        op = g.Depthwise(name="depthwise", inputs=("x",), weights=depthwise_filters, **fields)
+        op = g.Depthwise(name="depthwise", inputs=("x",), weights=depthwise_filters.copy(), **fields)
         return _graph(op, x=g.Tensor(shape), y=result)
     conv = g.Conv(name="conv", inputs=("x", "w"), weights=None, **fields)
     return _graph(conv, x=g.Tensor(shape), w=g.Tensor((taps, shape[2], channels)), y=result)
@@ -102,17 +74,17 @@ def pooling(shape: g.Shape, mode: str, sliding: g.Window) -> g.Graph:
         )
     kind = g.MaxPool if mode == "max" else g.AveragePool
     op = kind(name=f"{mode} pool", inputs=("x",), output="y", window=sliding)
-    return _graph(op, x=g.Tensor(shape), y=_result(shape, shape[2], sliding, "int8"))
+    return _graph(op, x=g.Tensor(shape), y=g.Tensor(result_shape(shape, shape[2], sliding)))
 
 
-def _result(shape: g.Shape, channels: int, sliding: g.Window, dtype: str) -> g.Tensor:
+def result_shape(shape: g.Shape, channels: int, sliding: g.Window) -> g.Shape:
     height, width = sliding.outputs(0, shape[0]), sliding.outputs(1, shape[1])
     if min(height, width) < 1:
         raise InvalidError(
             f"the window spans {sliding.extent(0)}x{sliding.extent(1)}, more than the "
             f"{shape[0]}x{shape[1]} input with its padding of {sliding.padding}"
         )
-    return g.Tensor((height, width, channels), dtype)
+    return height, width, channels
 
 
 def _graph(op: g.Op, **tensors: g.Tensor) -> g.Graph:

@@ -1,9 +1,15 @@
 """How fast external memory is, for the scheduler's choices and its estimate."""
 
 import dataclasses
+import functools
 from dataclasses import dataclass
 
 from opendpu_hdl.config import Config
+
+# Fitted to the simulated boards: 16 bits a cycle, less refreshes and the change of row after each KiB.
+SDRAM_BYTES_PER_CYCLE = 1.91
+# A burst most often needs another row than the one before.
+SDRAM_BURST_CYCLES = 5
 
 
 @dataclass(frozen=True)
@@ -22,6 +28,12 @@ class _WithMemory(Config):
 def with_memory(config: Config, memory: MemoryTiming) -> Config:
     """A configuration to schedule for. What is scheduled with it runs on `config`, whatever its memory."""
     return _WithMemory(**_settings(config), memory=memory)
+
+
+@functools.cache
+def with_sdram(config: Config) -> Config:
+    """The configuration to schedule for on a board."""
+    return with_memory(config, MemoryTiming(config.beat_bytes / SDRAM_BYTES_PER_CYCLE, SDRAM_BURST_CYCLES))
 
 
 def without_memory(config: Config) -> Config:

@@ -7,6 +7,8 @@ import pytest
 
 import opendpu.schedule
 from opendpu import Context, DeviceError, InvalidError, NotSupportedError
+from opendpu.calls import wide_windows
+from tb.api import nearest, sample, upload
 
 
 @pytest.fixture(scope="module", params=["model:tiny", "sim:tiny", "sim:m256"])
@@ -23,11 +25,6 @@ def model():
 
 def int8(*shape):
     return np.random.default_rng(shape).integers(-128, 128, shape, np.int8)
-
-
-def upload(ctx, array):
-    ctx.memcpy(buffer := ctx.malloc(array.nbytes), array)
-    return buffer
 
 
 def through_buffer(ctx, shape, dtype, call):
@@ -47,7 +44,7 @@ def gemm(ctx, a, b, **options):
 
 
 def convolve(x, filters, stride=(1, 1), dilation=(1, 1), padding=(0, 0, 0, 0)):
-    x = np.pad(x.astype(np.int64), (padding[0::2], padding[1::2], (0, 0)))
+    x = np.pad(x.astype(float if x.dtype.kind == "f" else int), (padding[0::2], padding[1::2], (0, 0)))
     rows, columns = ((filters.shape[axis] - 1) * dilation[axis] + 1 for axis in (0, 1))
     return np.array(
         [
@@ -88,9 +85,9 @@ def test_sums_never_wrap(model):
     assert gemm(model, *extreme(131_071), bias=16383) == 2**31 - 1
     with pytest.raises(InvalidError, match="2,147,483,648 in magnitude"):
         model.matmul(*extreme(131_072))
-    with pytest.raises(InvalidError, match="room for 131,071 products"):
+    with pytest.raises(InvalidError, match="2,147,483,648 in magnitude"):
         gemm(model, *extreme(131_072))
-    with pytest.raises(InvalidError, match="could overflow"):
+    with pytest.raises(InvalidError, match="2,147,483,648 in magnitude"):
         gemm(model, *extreme(131_071), bias=16384)
     with pytest.raises(InvalidError, match="could overflow"):
         model.conv(int8(1, 1, 70_000), int8(1, 1, 70_000, 1), input_zero_point=127)
@@ -185,13 +182,63 @@ def test_pool(ctx, mode, options, kernel, stride, padding):
     np.testing.assert_array_equal(actual, expected)
 
 
+@pytest.mark.parametrize("dtype", ["int16", "float16", "float32"])
+@pytest.mark.parametrize("groups", [1, 5])
+def test_conv_of_wider_types(model, monkeypatch, dtype, groups):
+    monkeypatch.setattr(wide_windows, "BAND", 1500)
+    x, filters, bias = sample(dtype, 2, 9, 11, 5), sample(dtype, 3, 2, 5 // groups, 5), sample(dtype, 5)
+    window = {"stride": (2, 1), "dilation": (1, 3), "padding": (0, 1, 2, 3)}
+    dense = filters * np.eye(5, dtype=dtype) if groups > 1 else filters
+    expected = (np.array([convolve(frame, dense, **window) for frame in x]) + bias).clip(0)
+    options = {"groups": groups, "bias": bias, "activation": "relu", **window}
+    actual = model.conv(x, filters, **options)
+    assert actual.dtype == (np.int64 if dtype == "int16" else dtype) and bool(model.last_call.jobs) == (
+        groups == 1
+    )
+    np.testing.assert_allclose(
+        actual, expected, rtol=0 if dtype == "int16" else np.finfo(dtype).eps, atol=1e-5
+    )
+
+    operands = upload(model, x[0]), upload(model, filters)
+    options |= {"shape": x.shape[1:], "filter_shape": filters.shape, "dtype": dtype}
+    alone = through_buffer(
+        model, actual.shape[1:], actual.dtype, lambda out: model.conv(*operands, out, **options)
+    )
+    np.testing.assert_allclose(alone, actual[0], rtol=1e-3, atol=1e-5)
+
+
+def test_conv_of_bytes_with_a_smooth_activation(ctx):
+    x, filters = int8(6, 7, 3) >> 6, int8(3, 3, 3, 4) >> 6
+    actual = ctx.conv(x, filters, activation="tanh", scale=100, bias=-6.5)
+    np.testing.assert_array_equal(
+        actual, nearest(100 * np.tanh(convolve(x, filters) - 6.5), "i1"), strict=True
+    )
+
+
+@pytest.mark.parametrize("dtype", ["int16", "float16", "float32"])
+@pytest.mark.parametrize("mode", ["max", "average"])
+def test_pool_of_wider_types(model, dtype, mode):
+    x = sample(dtype, 2, 11, 13, 3)
+    reduce = np.max if mode == "max" else np.mean
+    cells = [[x[:, max(i, 0) : i + 3, max(j, 0) : j + 4] for j in range(-2, 11, 3)] for i in range(-1, 9, 2)]
+    real = np.moveaxis([[reduce(cell.astype(float), (1, 2)) for cell in row] for row in cells], 2, 0)
+    actual = model.pool(x, mode=mode, kernel=(3, 4), stride=(2, 3), padding=(1, 2, 0, 1))
+    np.testing.assert_array_equal(
+        actual, nearest(real, dtype) if dtype == "int16" else real.astype(dtype), strict=True
+    )
+    whole = model.pool(upload(model, x), shape=x.shape[1:], dtype=dtype, mode=mode, kernel="global")
+    np.testing.assert_allclose(
+        whole[0, 0], reduce(x[0].astype(float), (0, 1)), atol=0.5 if dtype == "int16" else 1e-3
+    )
+
+
 def test_a_repeated_call_is_not_scheduled_again(model, monkeypatch):
     calls, schedule = [], opendpu.schedule.schedule
     monkeypatch.setattr(opendpu.schedule, "schedule", lambda *args: calls.append(args) or schedule(*args))
     a, b = int8(7, 19), int8(19, 23)
     for x, bias in ((a, 1), (~a, 1), (a, 2), (~a, 1)):
         np.testing.assert_array_equal(gemm(model, x, b, bias=bias), x.astype(np.int32) @ b + bias)
-    assert len(calls) == 2
+    assert len(calls) == 1
 
 
 def test_a_call_that_runs_out_of_memory_keeps_none():

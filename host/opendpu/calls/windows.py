@@ -1,67 +1,27 @@
-"""Matrix products, convolution and pooling."""
+"""Convolution and pooling."""
 
 import math
 from typing import Any, Literal
 
 import numpy as np
-from numpy.typing import ArrayLike
+from numpy.typing import ArrayLike, DTypeLike
 
 from .. import layers
-from ..arguments import typed_array, whole, wholes
-from ..context_base import ContextBase
+from ..arguments import whole, wholes
 from ..errors import InvalidError, NotSupportedError
-from ..graph import Window
-from ..layer_runner import Operand, run_layer
 from ..memory import Buffer
+from . import wide_windows
+from .call import Calls, Operand
+from .elements import INT8, operand_type
+from .epilogue import Activation, Epilogue
+from .frames import deliver, run_frames
+from .gemm import checked_slices
+from .matrices import values_of
 
 Sizes = int | tuple[int, ...]
 
 
-class WindowCalls(ContextBase):
-    def gemm(
-        self,
-        a: Buffer,
-        b: Buffer,
-        c: Buffer,
-        *,
-        m: int,
-        n: int,
-        k: int,
-        bias: Buffer | ArrayLike | None = None,
-        activation: layers.Activation = None,
-        slope: ArrayLike | None = None,
-        scale: ArrayLike | None = None,
-        zero_point: int = 0,
-    ) -> None:
-        """C = activation(A @ B + bias), for row-major int8 matrices A (m, k) and B (k, n).
-
-        C is int32, or with `scale` int8: multiplied by it, rounded, moved by `zero_point` and saturated.
-        `bias` (int32), `scale` and the `slope` of "leaky_relu" are one number or n.
-        """
-        m, n, k = whole("m", m, 1), whole("n", n, 1), whole("k", k, 1)
-        self._memory.locate("a", a, m * k)
-        self._memory.locate("b", b, k * n)
-        self._memory.locate("c", c, m * n * (4 if scale is None else 1))
-        requant = layers.requant(n, scale, zero_point, activation, slope)
-        graph = layers.convolution((m, 1, k), n, Window(), self._on_host(bias, n), requant)
-        run_layer(*self._open(), graph, (), {"x": a, "w": b}, c, activation)
-
-    def matmul(self, a: np.ndarray, b: np.ndarray) -> np.ndarray:
-        """The exact int32 product of two int8 matrices."""
-        a, b = typed_array("a", a, "int8"), typed_array("b", b, "int8")
-        if a.ndim != 2 or b.ndim != 2 or a.shape[1] != b.shape[0]:
-            raise InvalidError(f"the shapes are {a.shape} and {b.shape}; they must be (m, k) and (k, n)")
-        (m, k), n = a.shape, b.shape[1]
-        if 0 in (m, n, k):
-            return np.zeros((m, n), np.int32)
-        if k <= layers.LONGEST_SUM:
-            return self.conv(a[:, None], b[None, None]).reshape(m, n)
-        parts = (slice(start, start + layers.LONGEST_SUM) for start in range(0, k, layers.LONGEST_SUM))
-        total = sum((self.matmul(a[:, part], b[part]) for part in parts), np.zeros((m, n), np.int64))
-        if not np.array_equal(result := total.astype(np.int32), total):
-            raise InvalidError(f"a sum reaches {np.abs(total).max():,} in magnitude, which overflows int32")
-        return result
-
+class WindowCalls(Calls):
     def conv(
         self,
         x: Operand,
@@ -70,46 +30,71 @@ class WindowCalls(ContextBase):
         *,
         shape: tuple[int, ...] | None = None,
         filter_shape: tuple[int, ...] | None = None,
+        dtype: DTypeLike | None = None,
+        out_dtype: DTypeLike | None = None,
         stride: Sizes = 1,
         dilation: Sizes = 1,
         padding: Sizes = 0,
         groups: int = 1,
         input_zero_point: int = 0,
         bias: Buffer | ArrayLike | None = None,
-        activation: layers.Activation = None,
+        activation: Activation = None,
         slope: ArrayLike | None = None,
         scale: ArrayLike | None = None,
         zero_point: int = 0,
+        slices: int | None = None,
     ) -> Any:
-        """Convolve int8 `x`, HWC or NHWC, with int8 `filters` (height, width, inputs / groups, outputs).
+        """Convolve `x`, HWC or NHWC, with `filters` (height, width, inputs / groups, outputs).
 
-        Operands in buffers need `shape` and `filter_shape`. The result is that of `gemm`; it goes to
-        `out`, or without one is returned as an array. `groups` is 1, or the channel count for depthwise.
+        Operands in buffers need `shape` and `filter_shape`. Types and the result are those of `gemm`; it goes
+        to `out`, or without one is returned as an array. `groups` is 1, or the channel count for depthwise.
         """
-        *frames, height, width, depth = self._shape("x", x, "shape", shape, (3, 4))
-        filter_shape = self._shape("filters", filters, "filter_shape", filter_shape, (4,))
-        *kernel, inputs, channels = filter_shape
+        kind = operand_type(self._memory, dtype, {"x": x, "filters": filters})
+        shape = self._shape("x", x, kind, "shape", shape, (3, 4))
+        filter_shape = self._shape("filters", filters, kind, "filter_shape", filter_shape, (4,))
+        (*frames, height, width, depth), (*kernel, inputs, channels) = shape, filter_shape
         if inputs * whole("groups", groups, 1) != depth:
             raise InvalidError(f"x has {depth} channels, but the filters take {inputs} with groups={groups}")
-        depthwise = None
-        if groups > 1:
-            if not groups == depth == channels:
-                raise NotSupportedError(
-                    f"groups is {groups}; it must be 1, or both channel counts (depthwise)"
-                )
-            if isinstance(filters, Buffer):
-                filters = self._memory.read("filters", filters, filter_shape, "int8")
-            depthwise = filters[:, :, 0].copy()
-        graph = layers.convolution(
-            (height, width, depth),
+        if groups > 1 and not groups == depth == channels:
+            raise NotSupportedError(f"groups is {groups}; it must be 1, or both channel counts (depthwise)")
+        if whole("input_zero_point", input_zero_point, -128, 127) and kind != INT8:
+            raise NotSupportedError(f"input_zero_point applies to int8, and x is {kind}")
+        window, slices = layers.window(kernel, stride, dilation, padding), checked_slices(slices, kind)
+        epilogue = Epilogue(
+            self._memory,
+            kind,
             channels,
-            layers.window(kernel, stride, dilation, padding),
-            self._on_host(bias, channels),
-            layers.requant(channels, scale, zero_point, activation, slope),
-            input_zero_point,
-            depthwise,
+            out_dtype=out_dtype,
+            bias=bias,
+            activation=activation,
+            slope=slope,
+            scale=scale,
+            zero_point=zero_point,
         )
-        return run_layer(*self._open(), graph, tuple(frames), {"x": x, "w": filters}, out, activation)
+        result = (*frames, *layers.result_shape((height, width, depth), channels, window))
+        self._check_out(out, math.prod(result) * epilogue.dtype.itemsize, x, filters)
+        with self._call() as call:
+            depthwise = (
+                values_of(call, "filters", filters, filter_shape, kind)[:, :, 0] if groups > 1 else None
+            )
+            if kind == INT8:
+                biases = epilogue.bias if epilogue.on_device else None
+                requant = epilogue.requant(channels) if epilogue.on_device else None
+                graph = layers.convolution(
+                    (height, width, depth), channels, window, biases, requant, input_zero_point, depthwise
+                )
+                target = out if epilogue.on_device else None
+                sums = run_frames(call, graph, tuple(frames), {"x": x, "w": filters}, target)
+                if sums is None or epilogue.on_device:
+                    return sums
+            else:
+                batch = values_of(call, "x", x, shape, kind).reshape(-1, height, width, depth)
+                if depthwise is not None:
+                    sums = wide_windows.convolve_depthwise(batch, depthwise, window)
+                else:
+                    weights = values_of(call, "filters", filters, filter_shape, kind)
+                    sums = wide_windows.convolve(call, batch, weights, window, slices)
+            return deliver(call, epilogue.finish(sums.reshape(result)), out)
 
     def pool(
         self,
@@ -121,35 +106,42 @@ class WindowCalls(ContextBase):
         stride: Sizes | None = None,
         padding: Sizes = 0,
         shape: tuple[int, ...] | None = None,
+        dtype: DTypeLike | None = None,
     ) -> Any:
-        """Pool int8 `x`, HWC or NHWC, to int8; `shape` and `out` are as in `conv`.
+        """Pool `x`, HWC or NHWC, to its own type; `shape` and `out` are as in `conv`.
 
-        `stride` defaults to the kernel. An average leaves padding out and rounds ties away from zero.
+        `stride` defaults to the kernel. An average leaves padding out; integers round ties away from zero.
         """
-        *frames, height, width, channels = self._shape("x", x, "shape", shape, (3, 4))
+        kind = operand_type(self._memory, dtype, {"x": x})
+        shape = self._shape("x", x, kind, "shape", shape, (3, 4))
+        *frames, height, width, channels = shape
         size = (height, width) if isinstance(kernel, str) and kernel == "global" else kernel
         window = layers.window(size, size if stride is None else stride, 1, padding)
-        return run_layer(
-            *self._open(),
-            layers.pooling((height, width, channels), mode, window),
-            tuple(frames),
-            {"x": x},
-            out,
-        )
+        graph = layers.pooling((height, width, channels), mode, window)
+        result = (*frames, *graph.tensors["y"].shape)
+        self._check_out(out, math.prod(result) * kind.itemsize, x)
+        with self._call() as call:
+            if kind == INT8:
+                return run_frames(call, graph, tuple(frames), {"x": x}, out)
+            batch = values_of(call, "x", x, shape, kind).reshape(-1, height, width, channels)
+            return deliver(call, wide_windows.pool(batch, mode, window).reshape(result), out)
 
-    def _on_host(self, bias: Buffer | ArrayLike | None, channels: int) -> ArrayLike | None:
-        return self._memory.read("bias", bias, (channels,), "int32") if isinstance(bias, Buffer) else bias
+    def _check_out(self, out: Buffer | None, nbytes: int, *operands: Operand) -> None:
+        if out is not None:
+            address = self._memory.locate("out", out, nbytes)
+            if any(isinstance(operand, Buffer) and operand.address == address for operand in operands):
+                raise InvalidError("the result would overwrite an operand; give it a buffer of its own")
 
     def _shape(
-        self, name: str, operand: Operand, option: str, given: Any, ranks: tuple[int, ...]
+        self, name: str, operand: Operand, dtype: np.dtype, option: str, given: Any, ranks: tuple[int, ...]
     ) -> tuple[int, ...]:
         if isinstance(operand, Buffer):
             if given is None:
                 raise InvalidError(f"{name} is a buffer, which has no shape of its own; give {option}")
             shape = wholes(option, given, 1, ranks)
-            self._memory.locate(name, operand, math.prod(shape))
+            self._memory.locate(name, operand, math.prod(shape) * dtype.itemsize)
             return shape
-        shape = wholes(f"the shape of {name}", typed_array(name, operand, "int8").shape, 1, ranks)
+        shape = wholes(f"the shape of {name}", operand.shape, 1, ranks)
         if given is not None and wholes(option, given, 1, ranks) != shape:
             raise InvalidError(f"{option} is {given}, but {name} has shape {shape}")
         return shape

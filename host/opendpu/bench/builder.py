@@ -18,7 +18,7 @@ Padding = Literal["same", "half", "valid"] | tuple[int, int, int, int]
 Kernel = int | tuple[int, int]
 
 # For each activation: the result's zero point, and the standard deviation of its argument, in levels.
-RANGES = {"linear": (3, 40), "relu": (-128, 90), "leaky": (-100, 80)}
+RANGES = {"linear": (3, 40), "relu": (-128, 90), "leaky": (-100, 65)}
 LEAKY_SLOPE = 0.1
 WEIGHT_DEVIATION = 256 / math.sqrt(12)
 SAMPLE_SIZE = 1024

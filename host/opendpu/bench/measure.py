@@ -15,7 +15,7 @@ from ..profiling import Profile, profile
 from ..program import Program
 from .accounting import Layer, account
 from .peers import Peer
-from .roofline import roofline
+from .roofline import joint_roofline
 from .suites import config_name
 
 
@@ -66,8 +66,8 @@ def summarize(name: str, program: Program, profiles: list[Profile], peer: Peer |
     pipeline, config = program.pipeline, program.config
     measured = sum(each.totals["cycles"] for each in profiles)
     cycles = measured or program.estimated_cycles
-    bounds = [roofline(graph, config) for graph in pipeline.graphs]
-    bound, efficiency = sum(each.cycles for each in bounds), pipeline.device_macs / (cycles * config.macs)
+    bound, limit = joint_roofline(pipeline.graphs, config)
+    efficiency = pipeline.device_macs / (cycles * config.macs)
     return Result(
         name=name,
         config=config_name(config),
@@ -80,7 +80,7 @@ def summarize(name: str, program: Program, profiles: list[Profile], peer: Peer |
         efficiency=efficiency,
         dram_bytes=sum(each.totals["read_bytes"] + each.totals["write_bytes"] for each in profiles) or None,
         roofline_cycles=bound,
-        roofline_limit=max(bounds, key=lambda each: each.cycles).limit,
+        roofline_limit=limit,
         of_roofline=bound / cycles,
         peer=peer,
         ratio=peer.ratio(cycles, efficiency) if peer else None,

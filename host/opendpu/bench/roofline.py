@@ -1,6 +1,7 @@
 """The work that a graph is defined by, and the fewest cycles in which a configuration could do it."""
 
 import math
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -45,6 +46,12 @@ def roofline(graph: Graph, config: Config) -> Roofline:
         output=math.ceil(results / config.output_lanes),
         memory=math.ceil(moved_bytes / config.beat_bytes * memory_of(config).beat_cycles),
     )
+
+
+def joint_roofline(graphs: Sequence[Graph], config: Config) -> tuple[int, str]:
+    """The cycles of graphs that run one after another, and what limits the longest of them."""
+    bounds = [roofline(graph, config) for graph in graphs]
+    return sum(bound.cycles for bound in bounds), max(bounds, key=lambda bound: bound.cycles).limit
 
 
 def useful_macs(graph: Graph, op: Op) -> int:

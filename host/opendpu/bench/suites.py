@@ -47,9 +47,7 @@ class Case:
             program = compile_model(
                 self.name, self.config, random_weights=True, input_shapes=self.input_shapes
             )
-        if not program.executables:
-            raise InvalidError(f"no layer of {self.name} runs on the device; `opendpu compile` says why")
-        return program
+        return timeable(program, self.name)
 
     def peer(self, config: Config) -> Peer | None:
         if self.name in STAGES:
@@ -81,6 +79,12 @@ def select(
         if input_shapes is not None and (case.name in STAGES or is_program(case.name)):
             raise InvalidError(f"--input-shape applies to model files, and {case.name} is not one")
     return cases
+
+
+def timeable(program: Program, name: str) -> Program:
+    if not program.executables:
+        raise InvalidError(f"no layer of {name} runs on the device; `opendpu compile` says why")
+    return program
 
 
 def config_name(config: Config) -> str:

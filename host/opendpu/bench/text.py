@@ -5,8 +5,10 @@ from collections.abc import Sequence
 from .accounting import CAUSES, Layer
 from .measure import Result, geometric_means
 from .peers import CLOCK_NOTE, ORIGINS
+from .sweep import Point
 
 _RESULT = "{:<{width}}  {:<9}{:>11}{:>13}{:>13}{:>7}{:>11}{:>13}{:>13} {:<9}{:>6}{:>7}  {}"
+_POINT = "{:<24}{:>6}{:>13}{:>13}{:>15}{:>12}{:>15} {}"
 _LAYER = "  {:>4} {:<12}{:<14}" + "{:>12}" * 8 + "  {}"
 
 
@@ -52,6 +54,33 @@ def layer_table(layers: Sequence[Layer]) -> str:
     rows.append(("", "all", "", *(f"{total:,}" for total in totals), ""))
     rows.append(("", "", "", *(f"{total / totals[0]:.1%}" for total in totals[:-1]), "", ""))
     return "\n".join(_LAYER.format(*cells).rstrip() for cells in rows)
+
+
+def sweep_table(points: Sequence[Point]) -> str:
+    titles = (
+        "varied",
+        "MACs",
+        "buffer, KiB",
+        "bytes/cycle",
+        "estimate",
+        "efficiency",
+        "roofline",
+        "bound by",
+    )
+    rows = [
+        (
+            point.varied,
+            f"{point.macs:,}",
+            f"{point.buffer_kib:,}",
+            f"{point.bytes_per_cycle:g}",
+            f"{point.estimated_cycles:,}",
+            f"{point.efficiency:.1%}",
+            f"{point.roofline_cycles:,}",
+            point.roofline_limit,
+        )
+        for point in points
+    ]
+    return "\n".join(_POINT.format(*cells) for cells in [titles, *rows])
 
 
 def summary(results: Sequence[Result]) -> str:

@@ -22,6 +22,7 @@ COMMANDS = (
     "detect",
     "compare",
     "bench",
+    "report",
     "export",
     "generate",
     "build",

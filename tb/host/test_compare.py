@@ -46,6 +46,20 @@ def test_each_layer_is_compared_with_float(opendpu):
     assert report["layers"][-1]["cosine"] == pytest.approx(a @ b / np.sqrt(a @ a * (b @ b)), abs=1e-8)
 
 
+@pytest.mark.parametrize("name", ["onnx/mnist-8_qdq.onnx", "tflite/kws_dscnn_int8.tflite"])
+def test_a_relu_that_a_quantizer_left_to_the_range_is_part_of_the_float_model(command, data, name):
+    if "mnist" in name:
+        np.save(
+            "x.npy", np.load(data / "samples/mnist_test_100.npz")["x"][:2].reshape(2, 1, 28, 28).astype("f")
+        )
+    else:
+        np.save("x.npy", np.load(data / "samples/kws_dscnn_int8.npz")["input"][:2])
+    Path("net").write_bytes((data / name).read_bytes())
+    command("compile net -o net.dpu")
+    layers = json.loads(command("compare net net.dpu x.npy --device model --json"))["layers"]
+    assert min(each["decibels"] for each in layers) > 15
+
+
 def test_tensors_with_gains_and_on_the_cpu_are_read_at_their_real_values(opendpu):
     source = model(
         "(float[1,3,8,8] x) => (float[?,?,?,?] y)",

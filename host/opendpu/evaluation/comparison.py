@@ -12,7 +12,7 @@ from .. import pictures
 from ..compiler import load_network
 from ..context import Context
 from ..frontend import heads
-from ..frontend.floats import FloatModel
+from ..frontend.floats import FloatModel, within_ranges
 from ..frontend.network import Network
 from ..pipeline import Tensors
 from ..program import Program
@@ -72,7 +72,7 @@ def _scored(
     task: scores.Task, network: Network, loaded: LoadedProgram, frames: Iterable[Tensors]
 ) -> dict[str, dict[str, Any]]:
     runners: dict[str, Callable[[Tensors], Tensors]] = {
-        "float": FloatModel(network, []),
+        "float": FloatModel(within_ranges(network), []),
         "device": loaded.trace,
     }
     answers: dict[str, list[Any]] = {name: [] for name in runners}

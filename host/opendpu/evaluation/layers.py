@@ -8,7 +8,7 @@ import numpy as np
 
 from ..errors import InvalidError
 from ..frontend import layers
-from ..frontend.floats import FloatModel
+from ..frontend.floats import FloatModel, within_ranges
 from ..frontend.network import VIEWS, Network
 from ..pipeline import Pipeline, Tensors
 from ..quantize import gates
@@ -52,7 +52,8 @@ def likenesses(network: Network, pipeline: Pipeline, frames: Iterable[Tensors]) 
     }
     probes = [probe for probe in pipeline.probes if probe.output in writers]
     sums = {probe.output: np.zeros(4) for probe in probes}
-    model, tracer, limits = FloatModel(network, list(sums)), Tracer(pipeline, probes), gates.limits(network)
+    model = FloatModel(within_ranges(network), list(sums))
+    tracer, limits = Tracer(pipeline, probes), gates.limits(network)
     for frame in frames:
         expected, results = model(frame), tracer(frame)
         for name, total in sums.items():

@@ -1,5 +1,6 @@
 """Runs a network, or part of one, on the CPU, unquantized."""
 
+import dataclasses
 from collections.abc import Sequence
 
 import numpy as np
@@ -39,6 +40,23 @@ class FloatModel:
     def __call__(self, frame: Tensors) -> Tensors:
         real = real_inputs(self._network, frame)
         return real | self._runner(real)
+
+
+def within_ranges(network: Network) -> Network:
+    """The network, with each result clipped to the range that the model itself quantizes it to.
+
+    Quantizers leave out a ReLU whose work that range does, so without it the float model is another function.
+    """
+    nodes = []
+    for node in network.nodes:
+        ranged = [name for name in node.outputs if name in network.quantization]
+        free = {name: network.add_tensor(f"{name}:unclipped", network.shapes[name]) for name in ranged}
+        nodes.append(node.renamed(free))
+        for name in ranged:
+            bounds = (np.array(bound, np.float32) for bound in network.quantization[name].range)
+            operands = [free[name], *(network.add_constant(f"{name}:bound", bound) for bound in bounds)]
+            nodes.append(network.make_node("Clip", operands, name, free[name]))
+    return dataclasses.replace(network, nodes=nodes)
 
 
 def real_inputs(network: Network, frame: Tensors) -> Tensors:

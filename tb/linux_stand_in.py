@@ -14,7 +14,8 @@ from pathlib import Path
 import numpy as np
 
 from opendpu.devices import dma_buffer, uio
-from opendpu_hdl.registers import REGISTERS, Status
+from opendpu.register_access import count_cores, joint_status
+from opendpu_hdl.registers import Status
 
 from .noncoherent import Cache
 
@@ -67,7 +68,7 @@ class Kernel:
 
     def poll(self):
         """Lets a job run to its end, unless an interrupt is unread. Gives whether one is."""
-        if not self.unread_interrupts and self.ip.read_register(REGISTERS["STATUS"].offset) & ~Status.ERROR:
+        if not self.unread_interrupts and joint_status(self.ip, count_cores(self.ip)) & ~Status.ERROR:
             self.ip.wait_for_interrupt()
             if self.irq == "wired" and not self.masked:
                 self.masked, self.unread_interrupts = True, 1

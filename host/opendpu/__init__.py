@@ -10,6 +10,7 @@ if TYPE_CHECKING:
 
     from .context import Context
     from .detection.detector import Detector
+    from .device_group import DeviceGroup
     from .device_list import DeviceInfo, driver_version, list_devices
     from .job import Job
     from .memory import Buffer
@@ -20,6 +21,7 @@ __all__ = [
     "Context",
     "Detector",
     "DeviceError",
+    "DeviceGroup",
     "DeviceInfo",
     "ErrorStatus",
     "InvalidError",
@@ -37,6 +39,7 @@ _LAZY = {
     "Context": ".context",
     "Detector": ".detection.detector",
     "DeviceInfo": ".device_list",
+    "DeviceGroup": ".device_group",
     "Job": ".job",
     "driver_version": ".device_list",
     "list_devices": ".device_list",

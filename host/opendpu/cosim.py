@@ -1,23 +1,27 @@
 """Runs `Context` against the IP inside any top level that cocotb simulates.
 
-The driver is ordinary blocking code. cocotb's `bridge` gives it a thread, and `resume` lets each of its
-bus accesses take simulated time. No time passes while it computes.
+The driver is ordinary blocking code, on threads of its own. They hand their bus accesses to one from cocotb's
+`bridge`, on which `resume` lets each take simulated time. No time passes while they compute.
 """
 
+import functools
 import inspect
+import queue
 from collections.abc import Awaitable, Callable
+from concurrent.futures import Future, ThreadPoolExecutor
 from typing import Any, TypeVar
 
 from cocotb.task import bridge, resume
 from cocotb.triggers import ClockCycles, select
 from cocotbext.axi import AxiBus, AxiResp
 
-from opendpu_hdl.registers import REGISTERS, Status
+from opendpu_hdl.registers import Status
 
 from .arguments import whole
 from .context import Context
-from .devices.window import check_window, offset_of
+from .devices.window import offset_of
 from .errors import DeviceError
+from .register_access import count_cores, joint_status
 
 Result = TypeVar("Result")
 
@@ -49,16 +53,27 @@ class CocotbDevice:
         self.memory_bytes = whole("memory_bytes", memory_bytes, 1, 1 << 64)
         self._register_start = whole("register_start", register_start, 0, 1 << 64)
         self._timeout_cycles = whole("timeout_cycles", timeout_cycles, 1)
+        self._calls: queue.SimpleQueue[tuple[Callable[[], Any], Future] | None] = queue.SimpleQueue()
 
     async def run(self, work: Callable[[Context], Result]) -> Result:
         """Calls `work`, a plain function, with a new `Context`, and gives its result or its exception."""
 
         def session() -> Result:
-            check_window(self)
             with Context(self) as context:
                 return work(context)
 
-        return await bridge(session)()
+        def serve() -> Result:
+            with ThreadPoolExecutor(1) as pool:
+                ending = pool.submit(session)
+                ending.add_done_callback(lambda _: self._calls.put(None))
+                for call, answer in iter(self._calls.get, None):
+                    try:
+                        answer.set_result(call())
+                    except BaseException as error:
+                        answer.set_exception(error)
+            return ending.result()
+
+        return await bridge(serve)()
 
     def read_register(self, offset: int) -> int:
         data = self._access(self._registers.read, self._register_start + offset, 4)
@@ -81,19 +96,23 @@ class CocotbDevice:
             while self._irq.value != 1:
                 await self._irq.value_change
 
-        in_time, _ = resume(self._within_limit)(raised())
+        in_time, _ = self._simulate(raised)
         if not in_time:
-            done = self.read_register(REGISTERS["STATUS"].offset) & Status.DONE
+            done = joint_status(self, count_cores(self)) & Status.DONE
             cause = "the job is done, so check the wiring of irq" if done else "raise timeout_cycles"
             raise DeviceError(f"no interrupt came in {self._timeout_cycles:,} cycles; {cause}")
+
+    def advance(self) -> bool:
+        self.wait_for_interrupt()
+        return True
 
     def close(self) -> None:
         """The simulation belongs to the caller, and goes on."""
 
     def _access(self, call: Callable[[int, Any], Any], address: int, operand: int | bytes) -> Any:
         if not inspect.iscoroutinefunction(call):
-            return call(address, operand)
-        in_time, answer = resume(self._within_limit)(call(address, operand))
+            return self._on_bridge(functools.partial(call, address, operand))
+        in_time, answer = self._simulate(functools.partial(call, address, operand))
         if not in_time:
             raise DeviceError(
                 f"an access to {address:#x} got no answer in {self._timeout_cycles:,} cycles; "
@@ -103,8 +122,16 @@ class CocotbDevice:
             raise DeviceError(f"an access to {address:#x} was answered with {response.name}")
         return answer
 
-    async def _within_limit(self, operation: Awaitable[Any]) -> tuple[bool, Any]:
-        first, result = await select(operation, ClockCycles(self._clock, self._timeout_cycles))
+    def _simulate(self, operation: Callable[[], Awaitable[Any]]) -> tuple[bool, Any]:
+        return self._on_bridge(functools.partial(resume(self._within_limit), operation))
+
+    def _on_bridge(self, call: Callable[[], Result]) -> Result:
+        answer: Future[Result] = Future()
+        self._calls.put((call, answer))
+        return answer.result()
+
+    async def _within_limit(self, operation: Callable[[], Awaitable[Any]]) -> tuple[bool, Any]:
+        first, result = await select(operation(), ClockCycles(self._clock, self._timeout_cycles))
         return first == 0, result
 
 

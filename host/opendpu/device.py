@@ -1,6 +1,10 @@
 """What the driver needs of a device. All above this is the same for every device."""
 
-from typing import Protocol, runtime_checkable
+import functools
+import threading
+import types
+from collections.abc import Callable
+from typing import Any, Protocol, cast, runtime_checkable
 
 from opendpu_hdl.registers import ADDRESS_BITS
 
@@ -8,7 +12,11 @@ from .errors import InvalidError
 
 
 class Device(Protocol):
-    """One IP and its memory, `memory_bytes` long from the bus address `memory_start` (both 4 KiB-aligned)."""
+    """One IP and its memory, `memory_bytes` long from the bus address `memory_start` (both 4 KiB-aligned).
+
+    It gets one call at a time, from any thread. If it has a true attribute `thread_safe`, calls overlap:
+    while one thread waits for the interrupt, others move memory and start jobs on other cores.
+    """
 
     memory_start: int
     memory_bytes: int
@@ -36,6 +44,32 @@ class Remote(Protocol):
 
     def differing(self, address: int, data: bytes) -> list[slice]:
         """The parts of `data` that memory does not hold from `address` on, judged by checksums."""
+
+
+@runtime_checkable
+class Simulator(Protocol):
+    """What a device offers besides whose clock runs only during its calls."""
+
+    def advance(self) -> bool:
+        """Runs the clock for a while, to the interrupt at most, and tells whether that has come."""
+
+
+def shareable(device: Device) -> Device:
+    """The device, for any number of threads at once."""
+    if getattr(device, "thread_safe", False):
+        return device
+    lock = threading.RLock()
+
+    def alone(method: Callable[..., Any], *arguments: Any) -> Any:
+        with lock:
+            return method(*arguments)
+
+    names = [name for kind in (Device, Remote, Simulator) for name in vars(kind) if not name.startswith("_")]
+    calls = {name: functools.partial(alone, getattr(device, name)) for name in names if hasattr(device, name)}
+    return cast(
+        Device,
+        types.SimpleNamespace(**calls, **{name: getattr(device, name) for name in Device.__annotations__}),
+    )
 
 
 def check_register(offset: int) -> None:

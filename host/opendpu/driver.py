@@ -1,4 +1,4 @@
-"""Runs jobs on any device, through its registers."""
+"""Runs jobs on the cores of any device, through its registers."""
 
 import dataclasses
 import time
@@ -6,92 +6,153 @@ from collections.abc import Sequence
 
 from opendpu_hdl import registers
 from opendpu_hdl.config import Config
-from opendpu_hdl.registers import REGISTERS, Control, Fault, Status
+from opendpu_hdl.registers import PAGE_BYTES, Control, Fault, Status
 
-from .device import Device, Remote
-from .errors import DeviceError
+from .device import Device, Simulator, shareable
+from .errors import DeviceError, InvalidError
+from .monitor import Monitor, MonitoredMemory
+from .register_access import Registers
+from .turns import Turns
+from .workspaces import Workspaces
 
 RESET_SECONDS = 10
 
 Counters = dict[str, int | None]
 
 
+@dataclasses.dataclass
+class Outcome:
+    """Of one job. `span` is when it was set up and when its end was seen, if the device has a `cycle`."""
+
+    counters: Counters = dataclasses.field(default_factory=dict)
+    span: tuple[int | None, int | None] = (None, None)
+    fault: str = ""
+
+
 class Driver:
-    def __init__(self, device: Device) -> None:
-        self.device = device
-        self._remote = device if isinstance(device, Remote) else None
+    """Safe from many threads. It has none of its own: one of those that wait looks after all the cores."""
+
+    def __init__(self, device: Device, name: str) -> None:
+        self.device, self._shared = device, shareable(device)
+        self.config = _read_config(Registers(device))
+        _check_window(device, self.config)
         self.counters: Counters = {}
-        identity, version = self.read_all(["IDENTITY", "VERSION"])
-        if identity != registers.IDENTITY:
-            raise DeviceError(f"the device is not an OpenDPU: its IDENTITY register reads {identity:#010x}")
-        if version != registers.INTERFACE_VERSION:
-            raise DeviceError(
-                f"the device has interface version {version} and this driver {registers.INTERFACE_VERSION}; "
-                "generate the IP again with this release"
-            )
-        fields = dataclasses.fields(Config)
-        values = self.read_all([f"CONFIG_{field.name.upper()}" for field in fields])
-        self.config = Config(
-            **{field.name: field.type(value) for field, value in zip(fields, values, strict=True)}  # type: ignore[operator]
-        )
-        self.reset()  # an earlier process may have left a job running
-        self.write("WINDOW_START", device.memory_start)
-        self.write("WINDOW_END", device.memory_start + device.memory_bytes - 1)
-        self.write("IRQ_ENABLE", 1)
+        self.registers = [Registers(self._shared, core) for core in range(self.config.cores)]
+        for core, own in enumerate(self.registers):
+            self.reset(core)  # an earlier process may have left a job running
+            own.write("WINDOW_START", device.memory_start)
+            own.write("WINDOW_END", device.memory_start + device.memory_bytes - 1)
+            own.write("IRQ_ENABLE", 1)
+        self._simulator = self._shared if isinstance(self._shared, Simulator) else None
+        self._outcomes: dict[int, Outcome] = {}
+        self._monitor = Monitor(name, self.config, device.memory_bytes)
+        self.turns = Turns(self.config.cores, simulated=self._simulator is not None)
+        self.memory = MonitoredMemory(self._shared, self._monitor)
+        self.workspaces = Workspaces(self.memory, self.config.cores)
 
-    def read(self, name: str) -> int:
-        return self.read_all([name])[0]
-
-    def read_all(self, names: Sequence[str]) -> list[int]:
-        """Registers that follow each other in the map, in one round trip."""
-        wanted = [REGISTERS[name] for name in names]
-        first, count = wanted[0].offset, sum(register.words for register in wanted)
-        words = iter(
-            self._remote.read_registers(first, count)
-            if self._remote
-            else [self.device.read_register(first + 4 * n) for n in range(count)]
-        )
-        return [sum(next(words) << 32 * n for n in range(register.words)) for register in wanted]
-
-    def write(self, name: str, value: int) -> None:
-        register = REGISTERS[name]
-        for n in range(register.words):
-            self.device.write_register(register.offset + 4 * n, int(value) >> 32 * n & 0xFFFF_FFFF)
-
-    def reset(self) -> None:
-        """Abandon any job, and wait until the DMA is quiet."""
-        self.write("CONTROL", Control.RESET)
+    def reset(self, core: int) -> None:
+        """Abandon the core's job, and wait until its DMA is quiet."""
+        self.registers[core].write("CONTROL", Control.RESET)
         deadline = time.monotonic() + RESET_SECONDS
-        while self.read("STATUS") & Status.BUSY:
+        while self.registers[core].read("STATUS") & Status.BUSY:
             if time.monotonic() > deadline:
                 raise DeviceError(f"the device is still busy {RESET_SECONDS} s after a reset; reset its bus")
 
-    def run(self, bases: Sequence[int], instruction_bytes: int) -> Counters:
-        """Run the instructions at `bases[0]` to their end. After any failure the device is idle."""
-        self.counters = {}
+    def run(self, core: int, bases: Sequence[int], instruction_bytes: int) -> Outcome:
+        """Run the instructions at `bases[0]` on a core from `turns`. After any failure that core is idle."""
+        own, turns = self.registers[core], self.turns
+        self._outcomes[core] = outcome = Outcome(span=(self._cycle(), None))
         for n, address in enumerate(bases):
-            self.write(f"BASE{n}", address)
-        self.write("PROGRAM_BYTES", instruction_bytes)
+            own.write(f"BASE{n}", address)
+        own.write("PROGRAM_BYTES", instruction_bytes)
         try:
-            self.write("CONTROL", Control.START)
-            self.device.wait_for_interrupt()
-            if self.read("STATUS") & Status.ERROR:
-                raise DeviceError(self._describe_fault())
+            self._monitor.start(core)
+            own.write("CONTROL", Control.START)
+            turns.started(core)
+            while turns.watch(core):
+                self._look_after_cores()
+                turns.unwatch(core)
+            if outcome.fault:
+                raise DeviceError(outcome.fault)
         except BaseException:
-            # The caller is about to free the job's memory, also on Ctrl-C.
-            self.reset()
+            with turns.lock:
+                turns.running.discard(core)
+                turns.unwatch(core)
+            self.counters = {}
+            # The caller is about to give up the job's memory, also on Ctrl-C.
+            self.reset(core)
             raise
-        self.counters = dict(
-            zip(map(str.lower, registers.COUNTERS), self.read_all(list(registers.COUNTERS)), strict=True)
-        )
-        if not self.device.counts_cycles:
-            self.counters["cycles"] = None
-        # A simulator's harness counts from outside, so its figure includes the start command itself.
-        self.counters["cycles"] = getattr(self.device, "job_cycles", self.counters["cycles"])
-        self.write("CONTROL", Control.ACKNOWLEDGE)
-        return self.counters
+        finally:
+            self._monitor.end(core)
+        self.counters = outcome.counters
+        return outcome
 
-    def _describe_fault(self) -> str:
-        fault, queue, index = self.read_all(["FAULT", "FAULT_QUEUE", "FAULT_INDEX"])
-        place = f"queue {queue}" if queue else "the program"
-        return f"the job failed with {Fault(fault).name} at instruction {index} of {place}"
+    def close(self) -> None:
+        """Stop all jobs, free all memory and close the device."""
+        self.turns.close()
+        self.workspaces.close()
+        self.memory.forget_all()
+        self._monitor.close()
+        self._shared.close()
+
+    def _look_after_cores(self) -> None:
+        if self._simulator is None:
+            self._shared.wait_for_interrupt()
+        elif not self._simulator.advance():
+            return
+        # Under the lock, so that no core passes to another job between reading its STATUS and acknowledging.
+        with self.turns.lock:
+            for core in sorted(self.turns.running):
+                if (status := self.registers[core].read("STATUS")) & Status.DONE:
+                    self._collect(
+                        self.registers[core], self._outcomes[core], failed=bool(status & Status.ERROR)
+                    )
+                    self.turns.running.remove(core)
+
+    def _collect(self, own: Registers, outcome: Outcome, *, failed: bool) -> None:
+        if failed:
+            fault, queue, index = own.read_all(["FAULT", "FAULT_QUEUE", "FAULT_INDEX"])
+            place = f"queue {queue}" if queue else "the program"
+            outcome.fault = f"the job failed with {Fault(fault).name} at instruction {index} of {place}"
+        else:
+            names = list(registers.COUNTERS)
+            counters = outcome.counters
+            counters.update(zip(map(str.lower, names), own.read_all(names), strict=True))
+            if not self.device.counts_cycles:
+                counters["cycles"] = None
+            elif self.config.cores == 1:
+                # A simulator's harness counts from outside, so its figure includes the start command itself.
+                counters["cycles"] = getattr(self.device, "job_cycles", counters["cycles"])
+        own.write("CONTROL", Control.ACKNOWLEDGE)
+        outcome.span = outcome.span[0], self._cycle()
+
+    def _cycle(self) -> int | None:
+        return getattr(self.device, "cycle", None)
+
+
+def _read_config(first: Registers) -> Config:
+    identity, version = first.read_all(["IDENTITY", "VERSION"])
+    if identity != registers.IDENTITY:
+        raise DeviceError(f"the device is not an OpenDPU: its IDENTITY register reads {identity:#010x}")
+    if version != registers.INTERFACE_VERSION:
+        raise DeviceError(
+            f"the device has interface version {version} and this driver {registers.INTERFACE_VERSION}; "
+            "generate the IP again with this release"
+        )
+    fields = dataclasses.fields(Config)
+    values = first.read_all([f"CONFIG_{field.name.upper()}" for field in fields])
+    return Config(
+        **{field.name: field.type(value) for field, value in zip(fields, values, strict=True)}  # type: ignore[operator]
+    )
+
+
+def _check_window(device: Device, config: Config) -> None:
+    """The IP would drop address bits that it lacks, and write to other memory."""
+    start, size, bits = device.memory_start, device.memory_bytes, config.axi_address_bits
+    if start % PAGE_BYTES or size % PAGE_BYTES or not size:
+        raise InvalidError(f"the memory is {size:,} bytes at {start:#x}; it must be whole pages of 4 KiB")
+    if start + size > 1 << bits:
+        raise InvalidError(
+            f"the memory ends at {start + size - 1:#x}, beyond the IP's {bits} address bits; "
+            "move it lower, or generate the IP with more axi_address_bits"
+        )

@@ -1,21 +1,26 @@
 """An executable placed in device memory."""
 
-from collections.abc import Mapping
+import contextlib
+import threading
+from collections.abc import Iterator, Mapping
 from typing import Self
 
 import numpy as np
 
+from .allocator import footprint
 from .arguments import typed_array
-from .driver import Counters, Driver
+from .driver import Counters, Driver, Outcome
 from .errors import InvalidError
 from .executable import IMAGE_REGION, Executable
 from .memory import Buffer, Memory
+from .turns import Ticket
 
 
 class Job:
-    """Holds an executable's image, scratch, inputs and outputs on the device until it is closed.
+    """Holds an executable's image on the device until it is closed. Any number of threads may run it.
 
-    The inputs and outputs named in `borrowed` get no memory: `launch` is told where they lie.
+    All cores read the one image. Its scratch, inputs and outputs lie in the workspace of the core that
+    runs it, except those named in `borrowed`: `launch` is told where they lie.
     """
 
     def __init__(
@@ -32,53 +37,98 @@ class Job:
         self._driver, self._memory = driver, memory
         bindings = executable.inputs | executable.outputs
         self._borrowed = {bindings[name].region: name for name in borrowed}
-        self._regions: dict[int, Buffer] = {}
+        self._offsets, nbytes = workspace_layout(executable, *self._borrowed)
+        self._lock, self._closed = threading.RLock(), False
+        self._idle = threading.Condition(self._lock)
+        self._users: set[int] = set()
+        self._image = memory.malloc(executable.region_bytes[IMAGE_REGION])
         try:
-            for region, nbytes in enumerate(executable.region_bytes):
-                if region not in self._borrowed:
-                    self._regions[region] = memory.malloc(nbytes)
-            memory.upload(self._regions[IMAGE_REGION], executable.image)
+            driver.workspaces.require(self._image, nbytes)
+            memory.upload(self._image, executable.image)
         except BaseException:
             self.close()
             raise
 
     def run(self, inputs: Mapping[str, np.ndarray]) -> dict[str, np.ndarray]:
         """One frame: each input in its tensor's shape and type, and likewise each output."""
-        if self._regions.get(IMAGE_REGION) not in self._memory:
-            raise InvalidError("the job or its context is closed")
+        return self.run_in_turn(inputs, None)[0]
+
+    def run_in_turn(
+        self, inputs: Mapping[str, np.ndarray], ticket: Ticket | None
+    ) -> tuple[dict[str, np.ndarray], Outcome]:
+        """As `run`, with a place in the line, and with this very run's counters."""
         if inputs.keys() != self.executable.inputs.keys():
             raise InvalidError(
                 f"the inputs given are {list(inputs)}; they must be {list(self.executable.inputs)}"
             )
+        uploads = []
         for name, binding in self.executable.inputs.items():
             array = typed_array(f"input {name!r}", inputs[name], binding.tensor.dtype)
             if array.shape != tuple(binding.tensor.shape):
                 raise InvalidError(
                     f"input {name!r} has shape {array.shape}; it must be {binding.tensor.shape}"
                 )
-            self._memory.copy(self._regions[binding.region], array, dst_offset=binding.offset)
-        self.launch({})
-        return {
-            name: self._memory.read(name, self._regions[b.region], b.tensor.shape, b.tensor.dtype, b.offset)
-            for name, b in self.executable.outputs.items()
-        }
+            uploads.append((array, self._offsets[binding.region] + binding.offset))
+        with self._core(ticket) as (core, workspace):
+            for array, offset in uploads:
+                self._memory.copy(workspace, array, dst_offset=offset)
+            outcome = self._start(core, workspace, {})
+            outputs = {
+                name: self._memory.read(
+                    name, workspace, b.tensor.shape, b.tensor.dtype, self._offsets[b.region] + b.offset
+                )
+                for name, b in self.executable.outputs.items()
+            }
+        return outputs, outcome
 
     def launch(self, addresses: Mapping[str, int]) -> None:
-        """Run on what device memory holds, with each borrowed tensor at its address."""
-        bases = [
-            addresses[self._borrowed[region]] if region in self._borrowed else self._regions[region].address
-            for region in range(len(self.executable.region_bytes))
-        ]
-        self.counters = self._driver.run(bases, self.executable.instruction_bytes)
+        """Run with each borrowed tensor at its address."""
+        with self._core(None) as (core, workspace):
+            self._start(core, workspace, addresses)
 
     def close(self) -> None:
-        while self._regions:
-            _, buffer = self._regions.popitem()
-            if buffer in self._memory:  # closing the context has freed it otherwise
-                self._memory.free(buffer)
+        """Waits for the runs that other threads have begun."""
+        with self._lock:
+            self._closed = True
+            self._idle.wait_for(lambda: self._users <= {threading.get_ident()})
+            with contextlib.suppress(InvalidError):  # closed before, or freed with its context
+                self._memory.free(self._image)
+            self._driver.workspaces.release(self._image)
 
     def __enter__(self) -> Self:
         return self
 
     def __exit__(self, *exception: object) -> None:
         self.close()
+
+    @contextlib.contextmanager
+    def _core(self, ticket: Ticket | None) -> Iterator[tuple[int, Buffer]]:
+        with self._lock:
+            if self._closed or self._image not in self._memory:
+                raise InvalidError("the job or its context is closed")
+            self._users.add(threading.get_ident())
+        try:
+            with self._driver.turns.core(ticket) as core, self._driver.workspaces.use(core) as workspace:
+                yield core, workspace
+        finally:
+            with self._lock:
+                self._users.discard(threading.get_ident())
+                self._idle.notify_all()
+
+    def _start(self, core: int, workspace: Buffer, addresses: Mapping[str, int]) -> Outcome:
+        bases = {region: workspace.address + offset for region, offset in self._offsets.items()}
+        bases |= {region: addresses[name] for region, name in self._borrowed.items()}
+        bases[IMAGE_REGION] = self._image.address
+        outcome = self._driver.run(core, [bases[n] for n in sorted(bases)], self.executable.instruction_bytes)
+        self.counters = outcome.counters
+        return outcome
+
+
+def workspace_layout(executable: Executable, *borrowed: int) -> tuple[dict[int, int], int]:
+    """Each region's offset in a workspace, aligned as a buffer of its own would be, and the bytes in all."""
+    offsets, sizes = {}, []
+    for region, nbytes in enumerate(executable.region_bytes):
+        if region not in (IMAGE_REGION, *borrowed):
+            sizes.append(nbytes)
+            offsets[region] = footprint(sizes) - footprint([nbytes])
+    return offsets, footprint(sizes)

@@ -1,41 +1,56 @@
-"""Runs programs: on a device through a Context, or on the golden model."""
+"""Runs programs: on the cores of one or more devices, or on the golden model."""
 
+import collections
 import contextlib
-import dataclasses
 import functools
-from collections.abc import Iterable
-from typing import TYPE_CHECKING, Self
+import itertools
+import os
+import weakref
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from concurrent.futures import Future
+from typing import Any, Self
 
 import numpy as np
 
 from . import golden
+from .driver import Driver, Outcome
 from .errors import InvalidError
+from .frame_queue import Frame, FrameQueue
+from .job import Job
 from .pipeline import OPEN, Pipeline, Port, Tensors
 from .program import Program
 from .samples import Samples, Sources
+from .turns import Ticket, Turns
+from .usage import Tally, Usage
 
-if TYPE_CHECKING:
-    from .context_base import ContextBase
-
-
-@dataclasses.dataclass(frozen=True)
-class Usage:
-    """Totals over the frames of a run. `cycles` is None on a device that does not count them."""
-
-    frames: int = 0
-    cycles: int | None = 0
-    dram_bytes: int = 0
+Reader = Callable[[], Tensors]
 
 
 class LoadedProgram:
-    """A program in a device's memory. `usage` describes the latest run."""
+    """A program in the memory of one or more devices. Any number of threads may use it at once.
 
-    def __init__(self, context: "ContextBase", program: Program) -> None:
+    A program that is all on the CPU needs no `drivers`.
+    """
+
+    def __init__(self, program: Program, drivers: Sequence[Driver]) -> None:
         self.program = program
-        self.usage = Usage()
+        self._tally = Tally()
         with contextlib.ExitStack() as stack:
-            self._jobs = [stack.enter_context(context.prepare(each)) for each in program.executables]
+            self._jobs = [
+                [stack.enter_context(Job(driver, driver.memory, each)) for each in program.executables]
+                for driver in drivers
+            ] or [[]]
             self._closing = stack.pop_all()
+        self._queue = FrameQueue(
+            [driver.turns for driver in drivers] or [Turns(1, simulated=False)], len(program.executables)
+        )
+        # At exit this comes before the devices' own finalizers, so that no thread or DMA outlives them.
+        weakref.finalize(self, self._queue.close, abandon=True)
+
+    @property
+    def usage(self) -> Usage:
+        """Of the latest `run` or `run_frames`, and of all other frames since it began."""
+        return self._tally.usage
 
     def run(self, inputs: Sources) -> Tensors:
         """The source model's outputs, under their names and in its order, layout and dtype.
@@ -44,33 +59,102 @@ class LoadedProgram:
         array or an .npy file, samples along the first axis) or a list of these; for a model with
         several inputs, a mapping from their names.
         """
-        return self.run_frames(Samples(self.program.pipeline.inputs, inputs))
+        samples = Samples(self.program.pipeline.inputs, inputs)
+        return self._run(functools.partial(samples.__getitem__, n) for n in range(len(samples)))
 
     def run_frames(self, frames: Iterable[Tensors]) -> Tensors:
-        self.usage = Usage()
-        return _outputs(self.program.pipeline, map(self.trace, frames))
+        return self._run(frame.copy for frame in map(_snapshot, frames))
+
+    def submit(self, inputs: Sources) -> Future[Tensors]:
+        """Queues one frame, and returns at once. The future's result is that of `run`.
+
+        Arrays and images are copied, so the caller may change them. Files are read in the frame's turn.
+        """
+        pipeline, tally = self.program.pipeline, self._tally
+        samples = Samples(pipeline.inputs, _snapshot(inputs))
+        if len(samples) > 1:
+            raise InvalidError(
+                f"submit takes one frame, not {len(samples)}; submit each, or pass them all to run"
+            )
+
+        def work(device: int, ticket: Ticket) -> Tensors:
+            return _outputs(pipeline, [self._trace(lambda: samples[0], tally, device, ticket)])
+
+        return self._queue.put(work).future
 
     def trace(self, frame: Tensors) -> Tensors:
         """Run one frame, add it to `usage`, and give every tensor that passed between stages."""
-        values = self.program.pipeline.trace(frame, [job.run for job in self._jobs])
-        self._count_frame()
-        return values
+        return self._one(lambda: frame, self._tally)
 
-    def close(self) -> None:
-        self._closing.close()
+    def traces(self, frames: Iterable[Tensors]) -> Iterator[Tensors]:
+        """`trace` of each frame, in order. It takes frames ahead, as many as keep all cores busy."""
+        return self._stream((frame.copy for frame in map(_snapshot, frames)), self._tally)
+
+    def close(self, *, abandon: bool = False) -> None:
+        """Finishes the frames that are queued, or with `abandon` cancels them, and frees its memory."""
+        with self._closing:
+            self._queue.close(abandon=abandon)
 
     def __enter__(self) -> Self:
         return self
 
-    def __exit__(self, *exception: object) -> None:
-        self.close()
+    def __exit__(self, failure: type[BaseException] | None, *details: object) -> None:
+        self.close(abandon=failure is not None)
 
-    def _count_frame(self) -> None:
-        cycles, dram_bytes = self.usage.cycles, self.usage.dram_bytes
-        for counters in (job.counters for job in self._jobs):
-            cycles = None if cycles is None or counters["cycles"] is None else cycles + counters["cycles"]
-            dram_bytes += (counters["read_bytes"] or 0) + (counters["write_bytes"] or 0)
-        self.usage = Usage(self.usage.frames + 1, cycles, dram_bytes)
+    def _run(self, readers: Iterator[Reader]) -> Tensors:
+        self._tally = tally = Tally()
+        first = list(itertools.islice(readers, 2))
+        if len(first) == 1:
+            return _outputs(self.program.pipeline, [self._one(first[0], tally)])
+        return _outputs(self.program.pipeline, self._stream(itertools.chain(first, readers), tally))
+
+    def _one(self, read: Reader, tally: Tally) -> Tensors:
+        if len(self._jobs) == 1:
+            return self._trace(read, tally, 0, None)  # a thread would only add to its latency
+        (values,) = self._stream([read], tally)
+        return values
+
+    def _stream(self, readers: Iterable[Reader], tally: Tally) -> Iterator[Tensors]:
+        ahead: collections.deque[Frame] = collections.deque()
+
+        def oldest() -> Tensors:
+            ahead[0].future.result()
+            return ahead.popleft().future.result()
+
+        try:
+            for read in readers:
+                ahead.append(self._queue.put(functools.partial(self._trace, read, tally)))
+                # To await a frame now would let a simulated clock run on without those still to come.
+                self._queue.wait_for_room()
+                while ahead and ahead[0].ended:
+                    yield oldest()
+            while ahead:
+                yield oldest()
+        finally:
+            self._queue.abandon(ahead)
+
+    def _trace(self, read: Reader, tally: Tally, device: int, ticket: Ticket | None) -> Tensors:
+        outcomes: list[Outcome] = []
+
+        def run(job: Job, inputs: Tensors) -> Tensors:
+            outputs, outcome = job.run_in_turn(inputs, ticket)
+            outcomes.append(outcome)
+            return outputs
+
+        values = self.program.pipeline.trace(
+            read(), [functools.partial(run, job) for job in self._jobs[device]]
+        )
+        tally.add_frame(device, outcomes)
+        return values
+
+
+def _snapshot(source: Any) -> Any:
+    """With copies of its arrays and images, which a camera, say, fills anew while the frame still waits."""
+    if isinstance(source, Mapping):
+        return {name: _snapshot(each) for name, each in source.items()}
+    if isinstance(source, list | tuple):
+        return [_snapshot(each) for each in source]
+    return source.copy() if hasattr(source, "copy") and not isinstance(source, os.PathLike) else source
 
 
 def run_golden(pipeline: Pipeline, inputs: Sources) -> Tensors:

@@ -31,11 +31,12 @@ GOOD = encoded(isa.Load, 0) + encoded(isa.Store, 1001, 1, 0, 0, 0)
 )
 def test_a_fault_and_then_a_good_job(program, message):
     device = ModelDevice(CONFIG, MEMORY_BYTES)
-    driver, start = Driver(device), device.memory_start
+    driver, start = Driver(device, "model"), device.memory_start
     device.write_memory(start, program)
-    with pytest.raises(DeviceError, match=message):
-        driver.run([start], len(program))
+    with pytest.raises(DeviceError, match=message), driver.turns.core() as core:
+        driver.run(core, [start], len(program))
 
     device.write_memory(start, GOOD + bytes(2000))
-    driver.run([start], len(GOOD))
+    with driver.turns.core() as core:
+        driver.run(core, [start], len(GOOD))
     assert device.read_memory(start + 1000, 7) == b"\0" + GOOD[:5] + b"\0"

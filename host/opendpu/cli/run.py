@@ -15,7 +15,7 @@ from .target import add_device_option
 if TYPE_CHECKING:
     from ..pipeline import Pipeline, Tensors
     from ..program import Program
-    from ..runtime import Usage
+    from ..usage import Usage
 
 FRAMES_SHOWN = 20
 TIMING_ONLY = "the program is for timing only: its weights are random, so its results mean nothing"

@@ -3,6 +3,7 @@
 import contextlib
 import mmap
 import os
+import threading
 from collections.abc import Iterator
 from pathlib import Path
 
@@ -30,17 +31,18 @@ class DmaBuffer:
         self.address, self.nbytes = number(folder / "phys_addr"), number(folder / "size") & -PAGE_BYTES
         if not self.nbytes:
             raise DeviceError(f"{path} has under {PAGE_BYTES:,} bytes; raise `size` in the device tree")
+        self._lock = threading.Lock()  # there is one set of controls
         self._controls = {name: open_file(stack, folder / name, os.O_WRONLY, _REMEDY) for name in _CONTROLS}
         self._mapping = stack.enter_context(mmap.mmap(descriptor, self.nbytes))
         # An earlier user may have left dirty lines, which could be evicted onto the IP's results.
         self._set(sync_direction=_BIDIRECTIONAL, sync_offset=0, sync_size=self.nbytes, sync_for_device=1)
 
     def read(self, address: int, nbytes: int) -> bytes:
-        with self._borrowed(address, nbytes) as span:
+        with self._lock, self._borrowed(address, nbytes) as span:
             return self._mapping[span]
 
     def write(self, address: int, data: bytes) -> None:
-        with self._borrowed(address, len(data)) as span:
+        with self._lock, self._borrowed(address, len(data)) as span:
             self._mapping[span] = data
 
     @contextlib.contextmanager

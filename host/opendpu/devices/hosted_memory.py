@@ -18,6 +18,7 @@ class HostedMemory:
     """The memory half of `Device`. Pages cost the host nothing until they are touched."""
 
     memory_start = MEMORY_START
+    thread_safe = True
 
     def __init__(self, config: Config, memory_bytes: int) -> None:
         addressable = (1 << config.axi_address_bits) - MEMORY_START
@@ -34,9 +35,6 @@ class HostedMemory:
 
     def close(self) -> None:
         self._memory = np.zeros(0, np.int8)
-
-    def _inside(self, address: int, nbytes: int) -> bool:
-        return 0 <= address - MEMORY_START <= len(self._memory) - nbytes
 
     def _bytes(self, address: int, nbytes: int) -> np.ndarray:
         return self._memory[offset_of(address, nbytes, MEMORY_START, len(self._memory)) :][:nbytes]

@@ -4,12 +4,12 @@ import contextlib
 import weakref
 from pathlib import Path
 
-from opendpu_hdl.registers import REGISTERS, Status
+from opendpu_hdl.registers import Status
 
 from ..errors import DeviceError, InvalidError
+from ..register_access import count_cores, joint_status
 from .dma_buffer import DmaBuffer
 from .uio import Uio
-from .window import check_window
 
 # How often a wait looks at STATUS, to notice an interrupt that is not connected.
 CHECK_SECONDS = 1.0
@@ -23,6 +23,7 @@ class LinuxDevice:
     """
 
     counts_cycles = True
+    thread_safe = True
 
     def __init__(self, path: str, sysfs: str | Path = "/sys") -> None:
         registers, _, buffer = path.partition(",")
@@ -31,7 +32,6 @@ class LinuxDevice:
             memory = DmaBuffer(stack, Path(buffer or uio.path.parent / f"{uio.name}-buffer"), Path(sysfs))
             self._open: tuple[Uio, DmaBuffer] | None = uio, memory
             self.memory_start, self.memory_bytes = memory.address, memory.nbytes
-            check_window(self)
             self._finalizer = weakref.finalize(self, stack.pop_all().close)
 
     def read_register(self, offset: int) -> int:
@@ -51,7 +51,7 @@ class LinuxDevice:
         uio, was_done = self._parts[0], False
         while True:
             interrupted = uio.wait(CHECK_SECONDS)
-            status = uio.read(REGISTERS["STATUS"].offset)
+            status = joint_status(self, count_cores(self))
             if not status & (Status.BUSY | Status.DONE):
                 raise DeviceError("no interrupt will come: no job is running")
             if interrupted and status & Status.DONE:

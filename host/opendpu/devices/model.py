@@ -1,6 +1,7 @@
 """The `model` device: the IP's registers and instructions in NumPy. The same bytes, but no cycles."""
 
 import functools
+import threading
 from collections import Counter
 from dataclasses import dataclass
 
@@ -8,9 +9,9 @@ import numpy as np
 
 from opendpu_hdl import isa, registers
 from opendpu_hdl.config import Config
-from opendpu_hdl.registers import PAGE_BYTES, REGISTERS, Control, Fault, Status
+from opendpu_hdl.registers import CORE_STRIDE, PAGE_BYTES, REGISTERS, Control, Fault, Status
 
-from ..errors import DeviceError
+from ..errors import DeviceError, InvalidError
 from .hosted_memory import DEFAULT_MEMORY_BYTES, HostedMemory
 from .machine import Machine
 
@@ -50,37 +51,52 @@ def steps(program: bytes, config: Config) -> list[Step]:
 
 
 class ModelDevice(HostedMemory):
-    """Runs a job's instructions in the program's order, within the write that starts it."""
+    """Runs a job's instructions in the program's order, within the write that starts it.
+
+    So its cores take turns on one machine, of which a job assumes nothing.
+    """
 
     counts_cycles = False
 
     def __init__(self, config: Config, memory_bytes: int = DEFAULT_MEMORY_BYTES) -> None:
         super().__init__(config, memory_bytes)
         self._config, self._machine = config, Machine(config)
-        self._words: Counter[int] = Counter()
+        self._lock = threading.Lock()
+        self._banks: list[Counter[int]] = [Counter() for _ in range(config.cores)]
         self._writable = {
             register.offset + 4 * n
             for register in REGISTERS.values()
             for n in range(register.words * (register.access == "rw"))
         }
-        self._set(
-            **registers.constants(config), TIMEOUT=registers.DEFAULT_TIMEOUT_CYCLES, WINDOW_START=PAGE_BYTES
-        )
+        for bank in self._banks:
+            self._words = bank  # those of the core that `_get` and `_set` work on
+            self._set(
+                **registers.constants(config),
+                TIMEOUT=registers.DEFAULT_TIMEOUT_CYCLES,
+                WINDOW_START=PAGE_BYTES,
+            )
         self._moved_bytes = 0
 
     def read_register(self, offset: int) -> int:
-        return self._words[offset]
+        core, offset = divmod(offset, CORE_STRIDE)
+        return self._banks[core][offset] if 0 <= core < len(self._banks) else 0
 
     def write_register(self, offset: int, value: int) -> None:
+        core, offset = divmod(offset, CORE_STRIDE)
+        if not 0 <= core < len(self._banks):
+            return
         if offset in self._writable:
-            self._words[offset] = value
+            self._banks[core][offset] = value
         elif offset == REGISTERS["CONTROL"].offset and value:
-            self._set(STATUS=0)
+            self._banks[core][REGISTERS["STATUS"].offset] = 0
             if value & Control.START and not value & Control.RESET:
-                self._run()
+                with self._lock:
+                    self._words = self._banks[core]
+                    self._run()
 
     def wait_for_interrupt(self) -> None:
-        if not (self._get("IRQ_ENABLE") & 1 and self._get("STATUS") & Status.DONE):
+        enable, status = (REGISTERS[name].offset for name in ("IRQ_ENABLE", "STATUS"))
+        if not any(bank[enable] & 1 and bank[status] & Status.DONE for bank in self._banks):
             raise DeviceError("no interrupt is on its way: no job has ended, or IRQ_ENABLE is clear")
 
     def runs(self, span: isa.Span) -> np.ndarray:
@@ -89,13 +105,15 @@ class ModelDevice(HostedMemory):
         first, last = (self._get(name) // PAGE_BYTES for name in ("WINDOW_START", "WINDOW_END"))
         if start // PAGE_BYTES < first or (start + nbytes - 1) // PAGE_BYTES > last:
             raise JobFault(Fault.OUTSIDE_WINDOW)
-        if not self._inside(start, nbytes):
-            raise JobFault(Fault.BUS_ERROR)
+        try:
+            memory = self._bytes(start, nbytes)
+        except InvalidError:
+            raise JobFault(Fault.BUS_ERROR) from None
         beat = self._config.beat_bytes
         skipped = (start + span.stride_bytes * np.arange(span.runs)) % beat
         self._moved_bytes += int((-(-(skipped + span.run_bytes) // beat)).sum()) * beat
         shape = (span.runs, span.run_bytes)
-        return np.ndarray(shape, np.int8, self._memory, start - self.memory_start, (span.stride_bytes, 1))
+        return np.ndarray(shape, np.int8, memory, 0, (span.stride_bytes, 1))
 
     def execute(self, step: Step) -> None:
         self._machine.execute(step.body, self, step.stream)

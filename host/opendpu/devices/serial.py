@@ -2,6 +2,8 @@
 
 import contextlib
 import errno
+import functools
+import threading
 import time
 from collections.abc import Iterator
 
@@ -9,11 +11,12 @@ import serial
 
 from opendpu_boards import board, protocol
 from opendpu_boards.protocol import Identity, Operation
-from opendpu_hdl.registers import REGISTERS, Status
+from opendpu_hdl.registers import Status
 
 from ..arguments import whole
 from ..device import check_register
 from ..errors import DeviceError, InvalidError
+from ..register_access import count_cores, joint_status
 from .link import Link, LinkTimeoutError
 from .window import offset_of
 
@@ -38,6 +41,7 @@ class SerialDevice:
 
     counts_cycles = True
     memory_start = 0
+    thread_safe = True
 
     def __init__(self, port: str, timeout: float = 10.0) -> None:
         if not isinstance(timeout, int | float) or not timeout > 0:
@@ -46,7 +50,7 @@ class SerialDevice:
         if at and not rate.isdecimal():
             raise InvalidError(f"the baud rate after @ is {rate!r}; it must be a whole number")
         rates = [whole("the baud rate", int(rate), 1, 1 << 30)] if at else _catalog_rates()
-        self._path = path if at else port
+        self._path, self._lock = path if at else port, threading.RLock()
         with self._explained():
             self._port = serial.Serial(self._path, rates[0], exclusive=True, write_timeout=timeout)
         try:
@@ -69,41 +73,45 @@ class SerialDevice:
 
     def read_registers(self, offset: int, count: int) -> list[int]:
         check_register(offset)
-        with self._explained():
+        with self._lock, self._explained():
             data = self.link.read(Operation.REGISTERS, offset, 4 * count)
         return [int.from_bytes(data[4 * n : 4 * n + 4], "little") for n in range(count)]
 
     def write_register(self, offset: int, value: int) -> None:
         check_register(offset)
-        with self._explained():
+        with self._lock, self._explained():
             self.link.write(Operation.REGISTERS, offset, value.to_bytes(4, "little"))
 
     def read_memory(self, address: int, nbytes: int) -> bytes:
         self._check_range(address, nbytes)
-        with self._explained():
+        with self._lock, self._explained():
             return self.link.read(_MEMORY, address, nbytes)
 
     def write_memory(self, address: int, data: bytes) -> None:
         self._check_range(address, len(data))
-        with self._explained():
+        with self._lock, self._explained():
             self.link.write(_MEMORY, address, data)
 
     def differing(self, address: int, data: bytes) -> list[slice]:
         self._check_range(address, len(data))
-        with self._explained():
+        with self._lock, self._explained():
             return self.link.differing(address, data)
 
     def wait_for_interrupt(self) -> None:
         started = time.monotonic()
-        while not (status := self.read_register(REGISTERS["STATUS"].offset)) & Status.DONE:
+        while not (status := joint_status(self, self._cores)) & Status.DONE:
             if not status & Status.BUSY:
                 raise DeviceError("no interrupt will come: no job is running")
             time.sleep(POLL_SHARE * (time.monotonic() - started))
 
     def close(self) -> None:
         if self._port.is_open:
-            with contextlib.closing(self._port), self._explained():
+            with self._lock, contextlib.closing(self._port), self._explained():
                 self.link.flush()
+
+    @functools.cached_property
+    def _cores(self) -> int:
+        return count_cores(self)
 
     def _greet(self, rates: list[int], timeout: float) -> Link:
         patience, deadline = GREETING_SECONDS, time.monotonic() + timeout

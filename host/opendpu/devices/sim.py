@@ -3,6 +3,7 @@
 import contextlib
 import ctypes
 import os
+import threading
 import weakref
 from collections.abc import Iterator, Mapping
 from ctypes import c_bool, c_char_p, c_double, c_int, c_size_t, c_uint32, c_uint64, c_void_p
@@ -11,11 +12,12 @@ from pathlib import Path
 import numpy as np
 
 from opendpu_hdl.config import Config
-from opendpu_hdl.registers import COUNTERS, DEFAULT_TIMEOUT_CYCLES, REGISTERS, Control, Status
+from opendpu_hdl.registers import CORE_STRIDE, COUNTERS, DEFAULT_TIMEOUT_CYCLES, REGISTERS, Control, Status
 
 from ..arguments import whole
 from ..device import check_register
 from ..errors import DeviceError, InvalidError
+from ..register_access import joint_status
 from .hosted_memory import DEFAULT_MEMORY_BYTES, MEMORY_START, HostedMemory
 
 # Python handles Ctrl-C between slices of this many cycles.
@@ -36,7 +38,7 @@ class _Watch(ctypes.Structure):
 
 
 class SimDevice(HostedMemory):
-    """The clock runs only during register accesses and `wait_for_interrupt`.
+    """The clock runs only during register accesses, `advance` and `wait_for_interrupt`.
 
     `stalls` is the fraction of cycles in which each AXI channel is held up. `seed` fixes those and the
     state at power-up. `waveform` names a VCD file to write. A job fails once it has left the bus
@@ -73,7 +75,7 @@ class SimDevice(HostedMemory):
             sim_watch=(c_bool, c_void_p, c_void_p, c_size_t, c_void_p, c_size_t),
             sim_state=(None, c_void_p, c_void_p),
         )
-        self._start_cycle = 0
+        self._start_cycle, self._cores, self._lock = 0, config.cores, threading.RLock()
         path = None if waveform is None else os.fsencode(waveform)
         self._handle = self._library.sim_open(
             self._memory.ctypes.data, MEMORY_START, self.memory_bytes, stalls, seed, path
@@ -85,24 +87,31 @@ class SimDevice(HostedMemory):
         """Cycles from the first of the last start command to the interrupt."""
         return self._state().interrupt_cycle - self._start_cycle
 
+    @property
+    def cycle(self) -> int:
+        return self._state().cycle
+
     def read_register(self, offset: int) -> int:
         return self._access(offset, write=False)
 
     def write_register(self, offset: int, value: int) -> None:
-        if offset == REGISTERS["CONTROL"].offset and value & Control.START:
+        if offset % CORE_STRIDE == REGISTERS["CONTROL"].offset and value & Control.START:
             self._start_cycle = self._state().cycle
         self._access(offset, write=True, value=value)
 
     def wait_for_interrupt(self) -> None:
-        status = REGISTERS["STATUS"].offset
-        while True:
+        while not self.advance():
+            pass
+
+    def advance(self) -> bool:
+        with self._lock:
             self._library.sim_run(self._harness, SLICE_CYCLES)
             state = self._state()
             if state.irq:
-                if state.open_bursts and not self.read_register(status) & Status.ERROR:
+                # With several cores, the open bursts may be another job's.
+                if state.open_bursts and self._cores == 1 and not joint_status(self, 1) & Status.ERROR:
                     raise DeviceError("the IP reported a job as done while bursts were still open")
-                return
-            if not self.read_register(status) & Status.BUSY:
+            elif not joint_status(self, self._cores) & Status.BUSY:
                 self._library.sim_run(self._harness, SLICE_CYCLES)  # the job may just have ended
                 if not self._state().irq:
                     raise DeviceError("no interrupt will come: no job is running, or IRQ_ENABLE is clear")
@@ -110,6 +119,7 @@ class SimDevice(HostedMemory):
                 raise DeviceError(
                     f"the job hangs: no interrupt and no transfer for {self._hang_cycles:,} cycles"
                 )
+            return bool(state.irq)
 
     @contextlib.contextmanager
     def sampling(self, marks: Mapping[str, np.ndarray]) -> Iterator[dict[str, np.ndarray]]:
@@ -152,6 +162,7 @@ class SimDevice(HostedMemory):
 
     def _access(self, offset: int, *, write: bool, value: int = 0) -> int:
         check_register(offset)
-        data = self._library.sim_access(self._harness, offset, write, value)
-        self._state()
+        with self._lock:
+            data = self._library.sim_access(self._harness, offset, write, value)
+            self._state()
         return data

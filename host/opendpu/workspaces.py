@@ -1,0 +1,67 @@
+"""The memory that a job needs only while it runs: scratch, inputs and outputs."""
+
+import contextlib
+import threading
+from collections.abc import Iterator
+
+from .errors import DeviceError
+from .memory import Buffer, Memory
+
+
+class Workspaces:
+    """One buffer for each core, as large as the largest need of any job that is loaded."""
+
+    def __init__(self, memory: Memory, cores: int) -> None:
+        self._memory, self._cores = memory, range(cores)
+        self._lock = threading.Lock()
+        self._needs: dict[object, int] = {}
+        self._buffers: dict[int, Buffer] = {}
+        self._in_use: set[int] = set()
+
+    @property
+    def nbytes(self) -> int:
+        """Of each core's."""
+        with self._lock:
+            return max(self._needs.values(), default=0)
+
+    def require(self, owner: object, nbytes: int) -> None:
+        """Until `release`, which must follow even if this fails."""
+        with self._lock:
+            self._needs[owner] = nbytes
+            self._fit()
+
+    def release(self, owner: object) -> None:
+        with self._lock, contextlib.suppress(DeviceError):
+            self._needs.pop(owner, None)
+            self._fit()
+
+    @contextlib.contextmanager
+    def use(self, core: int) -> Iterator[Buffer]:
+        """For the thread that holds the core."""
+        try:
+            with self._lock:
+                self._fit()
+                self._in_use.add(core)
+            yield self._buffers[core]
+        finally:
+            # A want of memory is for the next job to report, not for one that has run.
+            with self._lock, contextlib.suppress(DeviceError):
+                self._in_use.discard(core)
+                self._fit()
+
+    def close(self) -> None:
+        """For when the memory is about to forget all its buffers."""
+        with self._lock:
+            self._needs.clear()
+            self._cores = range(0)
+
+    def _fit(self) -> None:
+        """A buffer that is in use keeps its size until its job has ended."""
+        nbytes = max(self._needs.values(), default=0)
+        idle = [core for core in self._cores if core not in self._in_use]
+        for core in idle:
+            if core in self._buffers and self._buffers[core].nbytes != nbytes:
+                self._memory.free(self._buffers.pop(core))
+        for core in idle:
+            if nbytes and core not in self._buffers:
+                self._buffers[core] = self._memory.malloc(nbytes)

@@ -6,7 +6,7 @@ import functools
 import itertools
 import os
 import weakref
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Generator, Iterable, Iterator, Mapping, Sequence
 from concurrent.futures import Future
 from typing import Any, Self
 
@@ -70,25 +70,21 @@ class LoadedProgram:
 
         Arrays and images are copied, so the caller may change them. Files are read in the frame's turn.
         """
-        pipeline, tally = self.program.pipeline, self._tally
-        samples = Samples(pipeline.inputs, _snapshot(inputs))
-        if len(samples) > 1:
-            raise InvalidError(
-                f"submit takes one frame, not {len(samples)}; submit each, or pass them all to run"
-            )
+        read, tally = self._reader(inputs), self._tally
 
         def work(device: int, ticket: Ticket) -> Tensors:
-            return _outputs(pipeline, [self._trace(lambda: samples[0], tally, device, ticket)])
+            return _outputs(self.program.pipeline, [self._trace(read, tally, device, ticket)])
 
         return self._queue.put(work).future
+
+    def stream(self, inputs: Iterable[Sources]) -> Iterator[Tensors]:
+        """`run` of each frame, in order. It takes only as many ahead as keep all cores busy."""
+        with contextlib.closing(self._stream(map(self._reader, inputs), self._tally)) as traces:
+            yield from (_outputs(self.program.pipeline, [values]) for values in traces)
 
     def trace(self, frame: Tensors) -> Tensors:
         """Run one frame, add it to `usage`, and give every tensor that passed between stages."""
         return self._one(lambda: frame, self._tally)
-
-    def traces(self, frames: Iterable[Tensors]) -> Iterator[Tensors]:
-        """`trace` of each frame, in order. It takes frames ahead, as many as keep all cores busy."""
-        return self._stream((frame.copy for frame in map(_snapshot, frames)), self._tally)
 
     def close(self, *, abandon: bool = False) -> None:
         """Finishes the frames that are queued, or with `abandon` cancels them, and frees its memory."""
@@ -101,12 +97,21 @@ class LoadedProgram:
     def __exit__(self, failure: type[BaseException] | None, *details: object) -> None:
         self.close(abandon=failure is not None)
 
+    def _reader(self, inputs: Sources) -> Reader:
+        samples = Samples(self.program.pipeline.inputs, _snapshot(inputs))
+        if len(samples) > 1:
+            raise InvalidError(
+                f"this call takes one frame at a time, not {len(samples)}; `run` takes a batch"
+            )
+        return lambda: samples[0]
+
     def _run(self, readers: Iterator[Reader]) -> Tensors:
         self._tally = tally = Tally()
         first = list(itertools.islice(readers, 2))
         if len(first) == 1:
             return _outputs(self.program.pipeline, [self._one(first[0], tally)])
-        return _outputs(self.program.pipeline, self._stream(itertools.chain(first, readers), tally))
+        with contextlib.closing(self._stream(itertools.chain(first, readers), tally)) as traces:
+            return _outputs(self.program.pipeline, traces)
 
     def _one(self, read: Reader, tally: Tally) -> Tensors:
         if len(self._jobs) == 1:
@@ -114,7 +119,7 @@ class LoadedProgram:
         (values,) = self._stream([read], tally)
         return values
 
-    def _stream(self, readers: Iterable[Reader], tally: Tally) -> Iterator[Tensors]:
+    def _stream(self, readers: Iterable[Reader], tally: Tally) -> Generator[Tensors, None, None]:
         ahead: collections.deque[Frame] = collections.deque()
 
         def oldest() -> Tensors:

@@ -95,7 +95,7 @@ def test_a_batch_and_futures_give_the_golden_bytes_in_order(ctx, small, split):
         with ctx.load(network.program) as loaded:
             np.testing.assert_array_equal(loaded.run(network.x)["y"], network.y)
             network.check(future.result(PATIENCE) for future in [loaded.submit(x) for x in network.x])
-            network.check(loaded.traces({"x": x[None]} for x in network.x))
+            network.check(loaded.stream(iter(network.x)))
             assert loaded.usage.frames == 3 * len(network.x)
     assert ctx.used_bytes == 0
 
@@ -286,7 +286,7 @@ def test_submit_copies_its_input_and_takes_one_frame(ctx, small):
         buffer[...] = x
         results.append(loaded.submit(buffer))
     small.check(each.result(PATIENCE) for each in results)
-    with pytest.raises(InvalidError, match="one frame, not 12"):
+    with pytest.raises(InvalidError, match="one frame at a time, not 12"):
         loaded.submit(small.x)
 
 

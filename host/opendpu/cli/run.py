@@ -29,7 +29,7 @@ def add_parser(subparsers: argparse._SubParsersAction) -> None:
     parser.add_argument(
         "inputs", metavar="[NAME=]INPUT", nargs="+", help="a picture, a folder of them or an .npy file"
     )
-    add_device_option(parser)
+    add_device_option(parser, several=True)
     parser.add_argument("-o", "--output", metavar="OUT.npz", help="write the model's outputs here")
     settings.add_flag(parser, "--json", "print the summary as one JSON object")
     settings.allow(parser, handle)
@@ -37,7 +37,7 @@ def add_parser(subparsers: argparse._SubParsersAction) -> None:
 
 def handle(arguments: argparse.Namespace) -> None:
     from .. import progress
-    from ..context import Context
+    from ..device_group import DeviceGroup
     from ..program import Program
     from ..samples import Samples
 
@@ -45,7 +45,7 @@ def handle(arguments: argparse.Namespace) -> None:
     if program.pipeline.timing_only:
         logging.getLogger(__name__).warning(TIMING_ONLY)
     samples = Samples(program.pipeline.inputs, named_paths(arguments.inputs))
-    with Context(arguments.device) as context, context.load(program) as loaded:
+    with DeviceGroup(*arguments.device or ["sim"]) as devices, devices.load(program) as loaded:
         outputs = loaded.run_frames(progress.show(samples, "running"))
     if arguments.output is not None:
         write_atomically(arguments.output, _npz(outputs))
@@ -54,6 +54,8 @@ def handle(arguments: argparse.Namespace) -> None:
     else:
         _print_outputs(program.pipeline, outputs, len(samples))
         _print_speed(program, loaded.usage)
+        if (cores := sum(each.config.cores for each in devices.contexts)) > 1 and loaded.usage.elapsed_cycles:
+            print(f"on {cores} cores: {loaded.usage.elapsed_cycles:,} cycles for all {len(samples):,} frames")
 
 
 def _npz(outputs: "Tensors") -> bytes:

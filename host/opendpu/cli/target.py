@@ -27,9 +27,12 @@ def target_config(arguments: argparse.Namespace) -> Config:
     return Config.preset(arguments.preset or DEFAULT_PRESET)
 
 
-def add_device_option(parser: argparse.ArgumentParser) -> None:
+def add_device_option(parser: argparse.ArgumentParser, *, several: bool = False) -> None:
     kinds = "sim (the default), model, serial:PORT or linux:/dev/uioN"
-    parser.add_argument("--device", metavar="D", default="sim", help=kinds)
+    if several:
+        parser.add_argument("--device", metavar="D", action="append", help=f"{kinds}; repeat it for several")
+    else:
+        parser.add_argument("--device", metavar="D", default="sim", help=kinds)
 
 
 def add_board_option(parser: argparse.ArgumentParser) -> None:

@@ -17,7 +17,7 @@ if TYPE_CHECKING:
 class DeviceGroup:
     """Devices as `Context` takes them, or contexts, which then close with the group."""
 
-    def __init__(self, *devices: str | Device | Context) -> None:
+    def __init__(self, *devices: int | str | Device | Context) -> None:
         if not devices or any(isinstance(device, list | tuple) for device in devices):
             raise InvalidError('give one or more devices, each as an argument: DeviceGroup("sim", "sim")')
         with contextlib.ExitStack() as stack:

@@ -30,24 +30,27 @@ class Outcome:
 
 
 class Driver:
-    """Safe from many threads. It has none of its own: one of those that wait looks after all the cores."""
+    """Safe from many threads. It has none of its own: one of those that wait looks after all the cores.
+
+    `shared` is `device`, made safe from many threads if it is not.
+    """
 
     def __init__(self, device: Device, name: str) -> None:
-        self.device, self._shared = device, shareable(device)
+        self.device, self.shared = device, shareable(device)
         self.config = _read_config(Registers(device))
         _check_window(device, self.config)
         self.counters: Counters = {}
-        self.registers = [Registers(self._shared, core) for core in range(self.config.cores)]
+        self.registers = [Registers(self.shared, core) for core in range(self.config.cores)]
         for core, own in enumerate(self.registers):
             self.reset(core)  # an earlier process may have left a job running
             own.write("WINDOW_START", device.memory_start)
             own.write("WINDOW_END", device.memory_start + device.memory_bytes - 1)
             own.write("IRQ_ENABLE", 1)
-        self._simulator = self._shared if isinstance(self._shared, Simulator) else None
+        self._simulator = self.shared if isinstance(self.shared, Simulator) else None
         self._outcomes: dict[int, Outcome] = {}
         self._monitor = Monitor(name, self.config, device.memory_bytes)
         self.turns = Turns(self.config.cores, simulated=self._simulator is not None)
-        self.memory = MonitoredMemory(self._shared, self._monitor)
+        self.memory = MonitoredMemory(self.shared, self._monitor)
         self.workspaces = Workspaces(self.memory, self.config.cores)
 
     def reset(self, core: int) -> None:
@@ -93,11 +96,11 @@ class Driver:
         self.workspaces.close()
         self.memory.forget_all()
         self._monitor.close()
-        self._shared.close()
+        self.shared.close()
 
     def _look_after_cores(self) -> None:
         if self._simulator is None:
-            self._shared.wait_for_interrupt()
+            self.shared.wait_for_interrupt()
         elif not self._simulator.advance():
             return
         # Under the lock, so that no core passes to another job between reading its STATUS and acknowledging.

@@ -11,7 +11,7 @@ from .allocator import footprint
 from .arguments import typed_array
 from .driver import Counters, Driver, Outcome
 from .errors import InvalidError
-from .executable import IMAGE_REGION, Executable
+from .executable import IMAGE_REGION, Binding, Executable
 from .memory import Buffer, Memory
 from .turns import Ticket
 
@@ -68,17 +68,24 @@ class Job:
                 raise InvalidError(
                     f"input {name!r} has shape {array.shape}; it must be {binding.tensor.shape}"
                 )
-            uploads.append((array, self._offsets[binding.region] + binding.offset))
+            uploads.append((binding, array.tobytes()))
+        device = self._driver.shared
         with self._core(ticket) as (core, workspace):
-            for array, offset in uploads:
-                self._memory.copy(workspace, array, dst_offset=offset)
+
+            def address(binding: Binding) -> int:
+                return workspace.address + self._offsets[binding.region] + binding.offset
+
+            for binding, data in uploads:
+                device.write_memory(address(binding), data)
             outcome = self._start(core, workspace, {})
-            outputs = {
-                name: self._memory.read(
-                    name, workspace, b.tensor.shape, b.tensor.dtype, self._offsets[b.region] + b.offset
-                )
+            downloads = {
+                name: (b.tensor, device.read_memory(address(b), b.tensor.nbytes))
                 for name, b in self.executable.outputs.items()
             }
+        outputs = {
+            name: np.frombuffer(data, tensor.dtype).reshape(tensor.shape).copy()
+            for name, (tensor, data) in downloads.items()
+        }
         return outputs, outcome
 
     def launch(self, addresses: Mapping[str, int]) -> None:

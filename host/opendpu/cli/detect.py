@@ -79,7 +79,8 @@ def handle(arguments: argparse.Namespace) -> None:
             if folder or arguments.json:
                 coco.add(source.name, frame, size, objects)
             if not arguments.json:
-                _print(source.name if frame is None else f"{source.name}, frame {frame}", objects)
+                title = source.name if frame is None else f"{source.name}, frame {frame}"
+                print(f"{title}:{'' if objects else ' nothing'}", *objects, sep="\n  ", flush=True)
 
         Session(detector, report, folder, window, arguments.frames).run(found)
         text = json.dumps(coco.document())
@@ -90,12 +91,3 @@ def handle(arguments: argparse.Namespace) -> None:
             print(text)
         if window and not any(source.is_video for source in found.values()):
             window.wait()
-
-
-def _print(title: str, objects: "list[Detection]") -> None:
-    lines = [
-        f"  {each.name} {each.score:.2f} from ({each.box[0]:.0f}, {each.box[1]:.0f}) "
-        f"to ({each.box[2]:.0f}, {each.box[3]:.0f})"
-        for each in objects
-    ]
-    print(f"{title}:{'' if lines else ' nothing'}", *lines, sep="\n", flush=True)

@@ -30,6 +30,9 @@ class Detection:
     score: float
     box: tuple[float, float, float, float]
 
+    def __str__(self) -> str:
+        return "{} {:.2f} from ({:.0f}, {:.0f}) to ({:.0f}, {:.0f})".format(self.name, self.score, *self.box)
+
 
 class Detector:
     """Keeps boxes that score above `threshold`, and whose `overlap` with better ones is no greater."""

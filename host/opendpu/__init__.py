@@ -15,6 +15,7 @@ if TYPE_CHECKING:
     from .job import Job
     from .memory import Buffer
 
+__version__ = "0.2.0"
 __all__ = [
     "Buffer",
     "Config",

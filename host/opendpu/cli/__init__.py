@@ -14,6 +14,7 @@ from collections.abc import Sequence
 from opendpu_boards.errors import FlowError
 from opendpu_hdl.config import ConfigError
 
+from .. import __version__
 from ..errors import OpenDpuError
 
 COMMANDS = (
@@ -39,6 +40,7 @@ def main(argv: Sequence[str] | None = None) -> int:
     parser = argparse.ArgumentParser(
         prog="opendpu", description="An open neural-network accelerator for FPGAs."
     )
+    parser.add_argument("--version", action="version", version=f"opendpu {__version__}")
     subparsers = parser.add_subparsers(title="commands", metavar="COMMAND", required=True)
     for command in COMMANDS:
         importlib.import_module(f".{command}", __name__).add_parser(subparsers)

@@ -1,7 +1,7 @@
-"""A program as C sources, for the runtime in firmware/runtime/. `runtime/` here has links to its files."""
+"""A program as C sources, for the runtime in firmware/runtime/."""
 
 import re
-from importlib import resources
+from pathlib import Path
 
 from opendpu_hdl import header
 
@@ -9,6 +9,10 @@ from ..errors import InvalidError
 from ..program import Program
 from .sources import program_header, program_source
 from .transfers import plan
+
+# A wheel has its own copy, which pyproject.toml puts there.
+_PACKAGED = Path(__file__).with_name("runtime")
+RUNTIME = _PACKAGED if _PACKAGED.is_dir() else Path(__file__).parents[3] / "firmware" / "runtime"
 
 
 def c_files(program: Program, name: str) -> dict[str, str]:
@@ -19,10 +23,9 @@ def c_files(program: Program, name: str) -> dict[str, str]:
             "and not opendpu"
         )
     transfers = plan(program.pipeline)
-    runtime = sorted((resources.files(__name__) / "runtime").iterdir(), key=lambda file: file.name)
     return {
         f"{name}_program.h": program_header(program, name),
         f"{name}_program.c": program_source(program, name, transfers),
         "opendpu.h": header.generate(program.config),
-        **{file.name: file.read_text(encoding="utf-8") for file in runtime},
+        **{file.name: file.read_text(encoding="utf-8") for file in sorted(RUNTIME.glob("*.[ch]"))},
     }

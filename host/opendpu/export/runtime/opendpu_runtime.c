@@ -1,1 +1,0 @@
-../../../../firmware/runtime/opendpu_runtime.c

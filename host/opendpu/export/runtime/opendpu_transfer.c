@@ -1,1 +1,0 @@
-../../../../firmware/runtime/opendpu_transfer.c

@@ -35,7 +35,9 @@ def swapped(picture: Image.Image) -> Image.Image:
 def calibration_pictures() -> list[Image.Image]:
     """Faces and other things from scikit-image. The astronaut is not among them."""
     random, samples = np.random.RandomState(0), []
-    for face, scene in zip(data.lfw_subset()[:30], [data.chelsea(), data.coffee(), data.rocket()] * 10, strict=True):
+    for face, scene in zip(
+        data.lfw_subset()[:30], [data.chelsea(), data.coffee(), data.rocket()] * 10, strict=True
+    ):
         side = random.randint(24, 200)
         top, left = (random.randint(size - side) for size in scene.shape[:2])
         samples += [np.uint8(face * 255), scene[top : top + side, left : left + side]]
@@ -66,7 +68,9 @@ def propose(levels: list[LoadedProgram], picture: Image.Image) -> Faces:
     return best((edges, scores), 0.7)
 
 
-def refine(network: LoadedProgram, output: str, threshold: float, picture: Image.Image, faces: Faces) -> Faces:
+def refine(
+    network: LoadedProgram, output: str, threshold: float, picture: Image.Image, faces: Faces
+) -> Faces:
     """Looks at the square round each box, and keeps and corrects those that hold a face."""
     edges, _ = faces
     if not len(edges):
@@ -81,7 +85,9 @@ def refine(network: LoadedProgram, output: str, threshold: float, picture: Image
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("models", type=Path, help="the folder of det1, det2 and det3 .prototxt and .caffemodel")
+    parser.add_argument(
+        "models", type=Path, help="the folder of det1, det2 and det3 .prototxt and .caffemodel"
+    )
     parser.add_argument("picture", type=Path, nargs="?", help="(default: scikit-image's astronaut)")
     parser.add_argument("--device", default="sim")
     parser.add_argument("--smallest", type=int, default=40, help="side of the smallest face, in pixels")
@@ -109,7 +115,9 @@ def main() -> None:
     with opendpu.Context(arguments.device) as context:
         levels = [context.load(p_net.resized(shape)) for shape in shapes]
         second, third = context.load(r_net), context.load(o_net)
-        print(f"P-Net at {len(levels)} sizes, R-Net and O-Net hold {context.used_bytes:,} bytes of the device")
+        print(
+            f"P-Net at {len(levels)} sizes, R-Net and O-Net hold {context.used_bytes:,} bytes of the device"
+        )
         proposed = propose(levels, picture)
         refined = best(refine(second, "conv5-2", THRESHOLDS[1], picture, proposed), 0.7)
         edges, scores = best(refine(third, "conv6-2", THRESHOLDS[2], picture, refined), 0.3)

@@ -69,6 +69,15 @@ def test_a_stored_program_of_format_1_still_runs(load):
     assert {name: value.ravel().tolist() for name, value in outputs.items()} == stored["outputs"]
 
 
+def test_a_stored_program_with_heads_and_sizing_still_opens(load):
+    """Never write this file again either."""
+    stored = json.loads(Path(__file__).with_name("program_with_heads.json").read_text())
+    pipeline = load(zlib.decompress(base64.b64decode(stored["program"]))).resized((1, 1, 7, 9)).pipeline
+    outputs = run_golden(pipeline, np.linspace(-1, 2, 63).reshape(1, 1, 7, 9))
+    assert {name: value.ravel().tolist() for name, value in outputs.items()} == stored["outputs"]
+    assert [type(head).__name__ for head in pipeline.heads] == stored["heads"]
+
+
 def test_every_cut_and_flipped_bit_is_noticed(content, load):
     for place in [*range(HEADER.size + 1), *range(HEADER.size, len(content), 97), len(content) - 1]:
         with pytest.raises(InvalidError, match=r"net\.dpu"):

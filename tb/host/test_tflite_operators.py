@@ -10,6 +10,7 @@ from ai_edge_litert import schema_py_generated as schema
 
 from opendpu import InvalidError
 from opendpu.compiler import compile_model, load_network
+from opendpu.frontend import heads
 from opendpu.frontend.floats import FloatModel
 from opendpu.importers.tflite_graph import CONVERTERS
 from opendpu.runtime import run_golden
@@ -144,6 +145,12 @@ def test_ssd_detections(regular, labels, threshold, saved):
     rows = int(count.item()) * labels
     assert_close([each[:, :rows] for each in results], [each[:, :rows] for each in expected])
     assert not any(each[:, rows:].any() for each in results)
+
+    network = load_network(saved(content))
+    (head,) = heads.stated(network)
+    found = head.decode({port.name: y for port, y in zip(network.outputs, results, strict=False)}, (1, 1), 0)
+    edges, classes, scores = (each[0, :rows][expected[2][0, :rows] > 0] for each in expected)
+    assert_close([np.float32(each) for each in found], [edges[:, [1, 0, 3, 2]], scores, classes])
 
 
 def with_float_weights(content):

@@ -7,12 +7,13 @@ from opendpu_hdl.config import Config
 from .calls.copies import CopyCalls
 from .calls.gemm import GemmCalls
 from .calls.pointwise import PointwiseCalls
+from .calls.register_calls import RegisterCalls
 from .calls.windows import WindowCalls
 from .device import Device
 from .device_list import device_name
 
 
-class Context(CopyCalls, GemmCalls, PointwiseCalls, WindowCalls):
+class Context(CopyCalls, GemmCalls, PointwiseCalls, RegisterCalls, WindowCalls):
     """A device, named as "sim", "model:m2048", "serial:/dev/ttyUSB0" and so on, or numbered as in
     `list_devices`, or given already open.
 

@@ -3,6 +3,7 @@
 import itertools
 import runpy
 import sys
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import numpy as np
@@ -261,6 +262,16 @@ def test_few_bytes_cross_a_link():
         ctx.gemm(x, w, c, m=8, n=8, k=2048, dtype="float32")
         # Three slices and the magnitudes go out, and the operands do not come back.
         assert ctx.device.moved < 1.1 * 4 * 2 * size
+
+
+def test_many_threads(model):
+    def work(seed):
+        a, b = sample("i2", 5, 9, seed=seed), sample("i2", 9, 7, seed=seed)
+        np.testing.assert_array_equal(model.matmul(a, b), a.astype(int) @ b)
+
+    with ThreadPoolExecutor(6) as pool:
+        list(pool.map(work, range(60)))
+    assert model.used_bytes == 0
 
 
 def test_the_column_major_example(monkeypatch, capsys):

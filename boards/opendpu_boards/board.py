@@ -43,6 +43,10 @@ class Board:
             raise ConfigError(f"the clock is {self.clock_mhz} MHz; it must be from {slowest} to {fastest}")
         if not 9600 <= self.baud <= (most := self.clock_hz // FEWEST_CYCLES_PER_BIT):
             raise ConfigError(f"the baud rate is {self.baud:,}; it must be from 9,600 to {most:,}")
+        if self.config.axi_width_factor != 1:
+            raise ConfigError(
+                f"axi_width_factor is {self.config.axi_width_factor}; a board's one SDRAM chip takes 1"
+            )
         if not re.fullmatch(rf"[a-z0-9-]{{1,{protocol.NAME_BYTES}}}", self.name):
             raise ConfigError(
                 f"the name is {self.name!r}; it must be up to {protocol.NAME_BYTES} of a-z, 0-9 and -"

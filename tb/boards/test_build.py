@@ -66,6 +66,8 @@ def test_bad_settings_are_named():
         pll.dividers(25e6, 61.234e6)
     with pytest.raises(ConfigError, match="baud rate is 50,000,000"):
         dataclasses.replace(small, baud=50_000_000)
+    with pytest.raises(ConfigError, match="axi_width_factor is 2"):
+        dataclasses.replace(small, config=dataclasses.replace(small.config, cores=2, axi_width_factor=2))
     with pytest.raises(ConfigError, match="has 67,108,864 bytes"):
         litedram_cores.chip(dataclasses.replace(small, sdram="AS4C32M16"))
     with pytest.raises(ConfigError, match="the boards are icepi-zero, "):

@@ -44,6 +44,13 @@ def vendor(tmp_path_factory):
     return generate(folder, "--config", folder / "ip.toml")
 
 
+@pytest.fixture(scope="module")
+def several(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("several")
+    (folder / "ip.toml").write_text(f"{TINY}cores=2\naxi_width_factor=2\n")
+    return generate(folder, "--config", folder / "ip.toml")
+
+
 def test_the_same_settings_give_the_same_bytes(tiny, tmp_path):
     (tmp_path / "tiny.toml").write_text(TINY)
     again = generate(tmp_path / "out", "--config", tmp_path / "tiny.toml", hash_seed="1")
@@ -65,7 +72,7 @@ def test_every_module_carries_the_top_name(tiny):
     assert "opendpu" in names and all(name.startswith("opendpu") for name in names)
 
 
-@pytest.mark.parametrize("preset", ["tiny", "default"])
+@pytest.mark.parametrize("preset", ["tiny", "default", "several"])
 @pytest.mark.parametrize(
     "command",
     [
@@ -101,6 +108,12 @@ def test_the_page_has_every_register_and_this_builds_values(tiny):
     assert "| 2 | ACKNOWLEDGE |" in page
 
 
+def test_the_pages_and_the_header_say_where_further_cores_are(several):
+    assert "offsets count from 0x000, 0x200." in (several / "registers.md").read_text()
+    assert "master with 64 data bits" in (several / "integration.md").read_text()
+    assert "#define OPENDPU_CORE_STRIDE 0x200u" in (several / "opendpu.h").read_text()
+
+
 def test_fusesoc_lints_the_core_and_gives_it_to_a_design_that_depends_on_it(tiny, tmp_path):
     (tmp_path / "soc.core").write_text(
         "CAPI=2:\nname: ::soc:1\nfilesets: {ip: {depend: ['opendpu:ip:opendpu']}}\n"
@@ -124,10 +137,14 @@ def ports(folder):
 
 
 @pytest.mark.parametrize(
-    ("build", "protocol", "widths"),
-    [("tiny", "AXI4", [8, 8, 1, 1, None]), ("vendor", "AXI3", [4, 4, 2, 2, 6])],
+    ("build", "protocol", "widths", "burst_beats"),
+    [
+        ("tiny", "AXI4", [8, 8, 1, 1, None], 16),
+        ("vendor", "AXI3", [4, 4, 2, 2, 6], 16),
+        ("several", "AXI4", [8, 8, 1, 1, None], 8),
+    ],
 )
-def test_vivados_attributes_and_the_page_agree_with_the_ports(request, build, protocol, widths):
+def test_vivados_attributes_and_the_page_agree_with_the_ports(request, build, protocol, widths, burst_beats):
     folder = request.getfixturevalue(build)
     found, page = ports(folder), (folder / "integration.md").read_text()
     bits = {name: width for name, (_, width, _) in found.items()}
@@ -153,7 +170,7 @@ def test_vivados_attributes_and_the_page_agree_with_the_ports(request, build, pr
     assert parameters["aresetn"] == {"POLARITY": "ACTIVE_LOW"}
     assert parameters["irq"] == {"SENSITIVITY": "LEVEL_HIGH"}
     assert (parameters["s_axil"]["PROTOCOL"], parameters["m_axi"]["PROTOCOL"]) == ("AXI4LITE", protocol)
-    assert parameters["m_axi"]["MAX_BURST_LENGTH"] == "16"
+    assert parameters["m_axi"]["MAX_BURST_LENGTH"] == str(burst_beats)
     for bus in ("s_axil", "m_axi"):
         for parameter, pin in (("DATA_WIDTH", "wdata"), ("ADDR_WIDTH", "araddr"), ("ID_WIDTH", "arid")):
             assert int(parameters[bus].get(parameter, 0)) == bits.get(f"{bus}_{pin}", 0)

@@ -98,6 +98,14 @@ def test_the_rtl_gives_the_models_bytes(kind):
         assert sim.last_call.cycles >= sim.last_call.macs / sim.config.macs
 
 
+@pytest.mark.parametrize("kind", ["wide", "constant beside a peak", "large meets small"])
+def test_what_is_left_out_is_within_the_tighter_tolerance(model, kind):
+    for seed, k in enumerate([2, 5, 17, 100] * 10):
+        a, b = (each.astype(float) for each in operands(kind, 7, k, 8, seed))
+        error = np.abs(model.matmul(a.astype("f4"), b.astype("f4")) - a @ b)
+        assert np.all(error <= (min(0.49 * k, 4 * k**0.5) + 1.001) * U * (np.abs(a) @ np.abs(b)))
+
+
 def test_a_sum_too_long_for_int32(model):
     a = np.full((2, 140_000), 127 + 127 / 256, np.float32)
     check_bound(model, a, -a.T)

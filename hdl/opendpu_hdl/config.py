@@ -14,6 +14,7 @@ LANE_BYTES = 4
 TABLE_ROWS = 256
 AXI3_BURST_BEATS = 16
 MOST_CORES = 4
+MOST_BLOCKS = 8
 MOST_AXI_DATA_BITS = 512
 RAM_STYLES = ("auto", "block", "distributed", "ultra")
 # These change how the IP reaches memory or is built, and neither its instructions nor its results.
@@ -74,6 +75,7 @@ class Config:
     axi_id_bits: int
     max_burst_beats: int
     soft_multipliers: bool
+    array_blocks: int = dataclasses.field(default=1, kw_only=True)
     cores: int = dataclasses.field(default=1, kw_only=True)
     axi_width_factor: int = dataclasses.field(default=1, kw_only=True)
 
@@ -100,6 +102,7 @@ class Config:
         _check("axi_address_bits", self.axi_address_bits, 32, 64, power_of_two=False)
         _check("axi_id_bits", self.axi_id_bits, 1, 16, power_of_two=False)
         _check("max_burst_beats", self.max_burst_beats, 2, 256)
+        _check("array_blocks", self.array_blocks, 1, min(MOST_BLOCKS, self.macs // 16))
         _check("vector_lanes", self.vector_lanes, 4, 256)
         _check("output_lanes", self.output_lanes, 1, min(self.columns, self.vector_lanes))
         _check("activation_bytes", self.activation_bytes, 256 * self.activation_row_bytes, 8192 * KIB)
@@ -110,6 +113,7 @@ class Config:
     @classmethod
     def sized(cls, macs: int, **overrides: Any) -> "Config":
         _check("macs", macs, 32, 2048)
+        wide = range(macs // 8, 257)
         defaults: dict[str, Any] = {
             "vector_lanes": macs // 8,
             "output_lanes": macs // 32,
@@ -124,6 +128,8 @@ class Config:
             "max_burst_beats": 128,
             # The ECP5-25F has multipliers to spare for the smallest size, and no LUTs.
             "soft_multipliers": 32 < macs <= 256,
+            # Blocks need wide banks, which fewer vector lanes would not bring.
+            "array_blocks": max(1, macs // 256) if overrides.get("vector_lanes") in (None, *wide) else 1,
             "cores": 1,
             "axi_width_factor": 1,
         }
@@ -168,6 +174,34 @@ class Config:
         return self.macs // self.rows
 
     @property
+    def tiers(self) -> int:
+        """Blocks that lie one above the other in the array."""
+        return 2 if self.array_blocks >= 4 else 1
+
+    @property
+    def block_rows(self) -> int:
+        return self.rows // self.tiers
+
+    @property
+    def block_columns(self) -> int:
+        return self.sum_columns // self.array_blocks
+
+    @property
+    def sum_columns(self) -> int:
+        """Sums that the array gives in a cycle if no blocks are added together."""
+        return self.columns * self.tiers
+
+    @property
+    def reach_bytes(self) -> int:
+        """What the array reads in a cycle. Each block takes its rows from somewhere in that."""
+        return self.block_rows * self.array_blocks
+
+    @property
+    def plane_depth(self) -> int:
+        """Planes that may wait in the array's drain. They limit its lead to so many groups' worth."""
+        return 64 if self.sum_columns >= 16 else 16
+
+    @property
     def table_lanes(self) -> int:
         """Vector lanes that can look up a 32-bit table."""
         return self.vector_lanes // LANE_BYTES
@@ -194,7 +228,7 @@ class Config:
     @property
     def activation_row_bytes(self) -> int:
         """Width of an activation bank. An access at any byte offset may span half of it."""
-        return max(self.vector_lanes, 2 * self.rows, 2 * self.output_lanes, 2 * self.beat_bytes)
+        return max(self.vector_lanes, 2 * self.reach_bytes, 2 * self.output_lanes, 2 * self.beat_bytes)
 
     @property
     def weight_row_bytes(self) -> int:

@@ -9,7 +9,7 @@ is the opcode; the other top bytes are zero. Field widths follow the configurati
 import enum
 import functools
 import typing
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 from typing import Annotated, Any, ClassVar, NamedTuple
 
@@ -38,6 +38,8 @@ class Opcode(enum.IntEnum):
 
 
 WAITED = (Opcode.LOAD, Opcode.ARRAY, Opcode.VECTOR, Opcode.STORE)
+# The most groups whose weights can be interleaved.
+MAX_INTERLEAVE = 8
 
 
 class Target(enum.IntEnum):
@@ -180,6 +182,15 @@ class Array:
     tap. Every pass adds w0 * w1 for each pair of rows to its sums, which the bias must take out. With
     `measure`, a pixel of padding opens each pass and is subtracted from the others, which takes out
     that term and `pad` too. The pixels must fit the accumulators; with `hold`, those of all groups.
+
+    With `interleave`, the count of groups, the stream has the first word of each group, then the second
+    of each, and so on, as a row-major matrix does. Its `stream_words` must fit a third of the weight ring.
+
+    An array of several blocks adds `2**split` of them together, so its passes are `pass_shape`. Block b
+    takes its rows from `offsets[b]` bytes into the tap, and serves the columns of place b modulo their
+    number. Unless the pass is rows by columns, with each block at the offset of its tier, the stream
+    must have `whole_tiles`: for each pass `rows` words, one for each row of each tier. A plane is then
+    as many words as its columns need, and the accumulators hold half the pixels if that is two.
     """
 
     opcode: ClassVar = Opcode.ARRAY
@@ -188,6 +199,11 @@ class Array:
     run_bytes: Size
     weight_zero_point: Byte = 0
     measure: Flag = 0
+    interleave: Annotated[int, Bits(lambda c: MAX_INTERLEAVE.bit_length())] = 0
+    stream_words: Annotated[int, Bits(lambda c: (c.weight_bytes // c.columns - 1).bit_length())] = 0
+    split: Annotated[int, Bits(lambda c: (c.array_blocks.bit_length() - 1).bit_length())] = 0
+    offsets: Annotated[int, Bits(lambda c: c.array_blocks * offset_bits(c))] = 0
+    whole_tiles: Annotated[int, Bits(lambda c: int(c.array_blocks > 1))] = 0
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -197,6 +213,9 @@ class Vector:
     From `constant_row` on, each group has its planes, then in DEPTHWISE mode its weights. With
     `broadcast`, taps after the first stay at pixel (0, 0). A tap's `lanes` bytes must lie within one
     bank's width of the 4-byte boundary below them.
+
+    Where the array has several blocks, `skip` makes the lanes take `2**(skip + 1)` bytes, pass over as
+    many, and so on: every other pixel. There is then one group, and what it spans must lie as above.
     """
 
     opcode: ClassVar = Opcode.VECTOR
@@ -208,6 +227,7 @@ class Vector:
     table_row: ConstantRow = 0
     weight_zero_point: Byte = 0
     broadcast: Flag = 0
+    skip: Annotated[int, Bits(lambda c: 3 * (c.array_blocks > 1))] = 0
 
 
 Body = Load | Weights | Array | Vector | Store
@@ -228,6 +248,36 @@ class Field(NamedTuple):
 
 class DecodeError(ValueError):
     """Bytes that are no instruction."""
+
+
+def offset_bits(config: Config) -> int:
+    """Width of each block's part of `Array.offsets`; block 0 has the lowest."""
+    return (config.reach_bytes - 1).bit_length() * (config.array_blocks > 1)
+
+
+def pack_offsets(config: Config, offsets: Iterable[int]) -> int:
+    return sum(offset << block * offset_bits(config) for block, offset in enumerate(offsets))
+
+
+def unpack_offsets(config: Config, packed: int) -> list[int]:
+    bits = offset_bits(config)
+    return [packed >> block * bits & (1 << bits) - 1 for block in range(config.array_blocks)]
+
+
+def plain_offsets(config: Config, split: int) -> int:
+    """Those with which all blocks work on one pixel."""
+    places = config.array_blocks >> split
+    return pack_offsets(config, (block // places * config.block_rows for block in range(config.array_blocks)))
+
+
+def pass_shape(config: Config, split: int) -> tuple[int, int]:
+    """The bytes of a run that the array takes in a pass, and the channels of a group."""
+    return config.block_rows << split, config.sum_columns >> split
+
+
+def skips(config: Config) -> range:
+    """The values of `Vector.skip` besides 0."""
+    return range(1, config.vector_lanes.bit_length() - 3 if config.array_blocks > 1 else 0)
 
 
 @functools.cache
@@ -278,7 +328,7 @@ def pack(group: Any, config: Config) -> int:
     packed = 0
     for name, width, signed, nested in reversed(fields(group.__class__, config)):
         value = pack(getattr(group, name), config) if nested else int(getattr(group, name))
-        if (value + (signed << width - 1)) >> width:
+        if (value + (signed << width >> 1)) >> width:
             raise ValueError(f"{type(group).__name__}.{name} is {value}, which does not fit {width} bits")
         packed = packed << width | value & (1 << width) - 1
     return packed

@@ -57,7 +57,7 @@ async def accumulate(block, steps):
 @bench.test
 async def passes_groups_preludes_and_held_sums(block):
     config, steps, expected = block.config, [], []
-    bits = systolic.sum_shape(config).width - 1
+    bits = systolic.sum_shape(config.rows).width - 1
     for _ in range(25):
         groups, pixels, parts = random.randint(1, 3), random.choice([1, 2, 3, 4, 10]), random.randint(1, 3)
         totals = np.zeros((groups, pixels, config.columns), int)

@@ -30,7 +30,7 @@ async def write_all(block):
     config, size = block.config, block.config.beat_bytes
     memory = draw.array(config.activation_bytes)
     whole = [
-        {"address": at, "data": memory[at : at + size], "keep": 2**size - 1}
+        {"address": at, "data": memory[at : at + size], "keep": 2**size - 1, "banks": banks(config, at, size)}
         for at in range(0, len(memory), size)
     ]
     assert set(gaps(await send(block.load, whole))) == {1}
@@ -42,11 +42,21 @@ async def write_all(block):
         ]
 
     loads, outputs = scattered(size), scattered(config.output_lanes)
-    loading = cocotb.start_soon(send(block.load, loads, 0.2))
+    offered = [load | {"banks": banks(config, load.address, size)} for load in loads]
+    loading = cocotb.start_soon(send(block.load, offered, 0.2))
     # The output stage's writes pass a register before they meet the loads.
     cycles = [cycle + 1 for cycle in await send(block.output, outputs, 0.5)] + await loading
-    assert len(set(cycles)) == len(cycles)
-    for _, write in sorted(zip(cycles, outputs + loads, strict=True)):
+    taken = {
+        cycle: banks(config, write.address, len(write.data))
+        for cycle, write in zip(cycles, outputs, strict=False)
+    }
+    together = [
+        taken[cycle] & load["banks"]
+        for cycle, load in zip(cycles[len(outputs) :], offered, strict=True)
+        if cycle in taken
+    ]
+    assert set(together) == {0}
+    for _, write in sorted(zip(cycles, outputs + loads, strict=True), key=lambda each: each[0]):
         for n, byte in enumerate(write.data):
             if write.keep >> n & 1:
                 memory[(write.address + n) % len(memory)] = byte
@@ -54,10 +64,14 @@ async def write_all(block):
     return memory
 
 
+def banks(config, address, nbytes):
+    bank_bytes = config.activation_bytes // ACTIVATION_BANKS
+    return sum({1 << at // bank_bytes % ACTIVATION_BANKS for at in (address, address + nbytes - 1)})
+
+
 def random_request(config, nbytes):
-    address, bank_bytes = random_address(config), config.activation_bytes // ACTIVATION_BANKS
-    banks = {at // bank_bytes % ACTIVATION_BANKS for at in (address, address + nbytes - 1)}
-    return {"address": address, "banks": sum(1 << bank for bank in banks)}
+    address = random_address(config)
+    return {"address": address, "banks": banks(config, address, nbytes)}
 
 
 @bench.test

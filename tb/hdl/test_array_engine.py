@@ -38,10 +38,10 @@ async def run(block, bodies, *, stall=0.0, starve=0.0):
         words += list(stream.reshape(-1, config.columns))
 
     def take():
-        return words.pop(0) if block.take_weights.value and block.weights_available.value else None
+        return words.pop(0) if block.weights.take.value and block.weights.available.value else None
 
-    cocotb.start_soon(respond(block.weights, weight_buffer.LATENCY, take))
-    cocotb.start_soon(flicker(block.weights_available, starve))
+    cocotb.start_soon(respond(block.weights.word, weight_buffer.LATENCY, take))
+    cocotb.start_soon(flicker(block.weights.available, starve))
     await harness.run()
     assert not words
     return harness
@@ -120,9 +120,9 @@ async def the_longest_sum_of_extremes(block):
     config, terms, run_bytes = block.config, 2**17 - 1, 2048
     block.read_data.value = np.full(config.rows, -128, np.int8)
     # The product of each pair of rows' weights is in the sum too.
-    block.weights.value = weights = np.resize(np.int8([-128, 127]), config.columns)
+    block.weights.word.value = weights = np.resize(np.int8([-128, 127]), config.columns)
     expected = (-128 * terms + terms // 2 * weights.astype(int)) * weights
-    block.read.ready.value = block.weights_available.value = block.o.grant.value = 1
+    block.read.ready.value = block.weights.available.value = block.o.grant.value = 1
 
     def part(taps, run_bytes, **flags):
         return isa.Array(

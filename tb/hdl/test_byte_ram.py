@@ -36,10 +36,16 @@ async def writes_at_any_address_and_reads_any_row_of_each_lane(block):
         for k in range(ROW_BYTES):
             if fill or (valid and keep >> k & 1):
                 flat[(address + k) % flat.size] = data[k % WRITE_BYTES]
+        # Either port may take the write, while the other writes in a bank that is not its own.
+        ports = random.sample([block.write, block.second], 2)
+        touched = {(address + k) % flat.size // (ROWS * ROW_BYTES) for k in (0, WRITE_BYTES - 1)}
+        own = sum(1 << bank for bank in touched)
         states.append(memory.copy())
         stimuli.append({block.read_rows[bank][lane]: random.randrange(ROWS) for bank, lane in places})
         write = {"address": address, "data": data, "keep": keep}
-        stimuli[-1] |= {block.write.valid: valid, block.write.p: write, block.fill: fill}
+        stimuli[-1] |= {ports[0].valid: valid, ports[0].p: write, block.fill: fill}
+        stimuli[-1] |= {ports[1].valid: not fill, ports[1].p: write | {"data": ~data}}
+        stimuli[-1][block.second_banks] = own if ports[0] is block.second else own ^ 2**BANKS - 1
 
     def read():
         return [lanes(block.read_data[bank][lane].value, LANE_BYTES) for bank, lane in places]

@@ -110,8 +110,8 @@ async def a_beat_each_cycle_but_between_groups(block):
 
     async def give_planes():
         for n in range(groups * planes):
-            if n - len(freed) == drain.PLANE_DEPTH:
-                await until(lambda n=n: n - len(freed) < drain.PLANE_DEPTH)
+            if n - len(freed) == block.config.plane_depth:
+                await until(lambda n=n: n - len(freed) < block.config.plane_depth)
             await send(block.planes, [n])
 
     cocotb.start_soon(give_planes())

@@ -13,7 +13,7 @@ STORE = isa.Store(span=isa.Span(base=2, offset=0, run_bytes=1), local=0)
 
 def groups(kind, config):
     def values(field):
-        least = -(field.signed << field.width - 1)
+        least = -(field.signed << field.width >> 1)
         return groups(field.group, config) if field.group else st.integers(least, least + 2**field.width - 1)
 
     return st.builds(kind, **{field.name: values(field) for field in isa.fields(kind, config)})

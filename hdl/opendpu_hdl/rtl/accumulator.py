@@ -1,11 +1,11 @@
 """The array's int32 sums, one row for each pixel of a tile."""
 
-from amaranth import Cat, Module, Mux, Signal
+from amaranth import Cat, Const, Module, Mux, Signal
 from amaranth.lib import wiring
 from amaranth.lib.wiring import In, Out
 
 from ..config import Config
-from .plumbing import delay, delay_flow, flow, ram, register, split
+from .plumbing import delay, flow, ram, register, split
 from .systolic import sum_shape
 from .walker import Step
 
@@ -19,7 +19,8 @@ class Accumulator(wiring.Component):
     """Adds each pass's sums to those of earlier passes, wrapping at 32 bits.
 
     A prelude's sums are subtracted from all that follow, until the next prelude or instruction.
-    `coming` is a cycle ahead of the `totals` that it announces.
+    `coming` is a cycle ahead of the `totals` that it announces. An array of two tiers has two pixels in
+    each row of the RAM, but for steps that are `wide` and use all its sums.
     Latency: 3 cycles from the step. Throughput: 1 pixel a cycle. It never stalls.
     """
 
@@ -28,18 +29,19 @@ class Accumulator(wiring.Component):
         super().__init__(
             {
                 "step": In(flow(Step)),
-                "sums": In(sum_shape(config)).array(config.columns),
+                "sums": In(sum_shape(config.reach_bytes)).array(config.sum_columns),
+                **({"wide": In(1)} if config.tiers > 1 else {}),
                 "coming": Out(1),
-                "totals": Out(32 * config.columns),
+                "totals": Out(32 * config.sum_columns),
             }
         )
 
     def elaborate(self, platform: object) -> Module:
         m, config = Module(), self._config
-        m.submodules.ram = cells = ram(32 * config.columns, config.accumulator_depth)
-        writer, reader = cells.write_port(), cells.read_port()
+        m.submodules.ram = cells = ram(32 * config.sum_columns, config.accumulator_depth // config.tiers)
+        writer, reader = cells.write_port(granularity=32 * config.columns), cells.read_port()
 
-        address, group = Signal.like(reader.addr), Signal.like(reader.addr)
+        address, group = (Signal(range(config.accumulator_depth), name=name) for name in ("address", "group"))
         step = self.step.p
         with m.If(self.step.valid & ~step.prelude):
             with m.If(step.last):
@@ -55,8 +57,12 @@ class Accumulator(wiring.Component):
         ending = Signal(init=1)
         m.d.sync += ending.eq(self.step.valid & step.last)
         measuring, restart = (delay(m, flag, LEAD) for flag in (self.step.valid & step.prelude, step.restart))
-        totals = []
-        for column, earlier in zip(self.sums, split(reader.data, 32), strict=True):
+        sums, row, halves, totals = list(self.sums), address, Const(1), []
+        if config.tiers > 1:
+            lower, upper, wide = sums[: config.columns], sums[config.columns :], delay(m, self.wide, LEAD)
+            sums = lower + [Mux(wide, high, low) for low, high in zip(lower, upper, strict=True)]
+            row, halves = Mux(self.wide, address, address[1:]), Mux(self.wide, 3, Mux(address[0], 2, 1))
+        for column, earlier in zip(sums, split(reader.data, 32), strict=True):
             offset = register(column.shape(), "offset")
             with m.If(ending):
                 m.d.sync += offset.eq(0)
@@ -67,13 +73,16 @@ class Accumulator(wiring.Component):
             totals.append(total)
 
         summing = self.step.valid & ~step.prelude
-        writing, write_address = delay_flow(m, summing, address, 3)
+        writing = delay(m, Mux(summing, halves, 0), 3, reset=True, name="writing")
         m.d.comb += [
-            reader.addr.eq(address),
+            reader.addr.eq(row),
             writer.en.eq(writing),
-            writer.addr.eq(write_address),
+            writer.addr.eq(delay(m, row, 3, name="write_address")),
             writer.data.eq(Cat(totals)),
             self.coming.eq(delay(m, summing & step.emit, 2, reset=True)),
             self.totals.eq(Cat(totals)),
         ]
+        if config.tiers > 1:
+            with m.If(~writing[0]):
+                m.d.comb += self.totals[: 32 * config.columns].eq(Cat(totals[config.columns :]))
         return m

@@ -11,6 +11,7 @@ from .plumbing import (
     copy_fields,
     delay,
     delay_flow,
+    fire,
     flow,
     log2,
     register,
@@ -25,21 +26,31 @@ def request_layout(config: Config) -> data.StructLayout:
     return data.StructLayout({"address": config.address_bits, "banks": ACTIVATION_BANKS})
 
 
-def request(config: Config, target: Wire, address: Wire, nbytes: int) -> list[Wire]:
-    """Assignments that fill in a read of `nbytes`, with the one or two banks that it touches."""
+def load_layout(config: Config) -> data.StructLayout:
+    write = write_layout(config.address_bits, config.beat_bytes)
+    return data.StructLayout({**write.members, "banks": ACTIVATION_BANKS})
+
+
+def banks_of(config: Config, address: Wire, nbytes: int) -> Wire:
+    """A mask of the one or two banks that `nbytes` from `address` touch."""
     ends = (address, address + (nbytes - 1))
     first, last = (end[config.address_bits - log2(ACTIVATION_BANKS) : config.address_bits] for end in ends)
-    return [target.address.eq(address), target.banks.eq(Const(1) << first | Const(1) << last)]
+    return Const(1) << first | Const(1) << last
+
+
+def request(config: Config, target: Wire, address: Wire, nbytes: int) -> list[Wire]:
+    """Assignments that fill in a read of `nbytes`."""
+    return [target.address.eq(address), target.banks.eq(banks_of(config, address, nbytes))]
 
 
 class ActivationMemory(wiring.Component):
-    """Two read ports and a write port, all at any byte address. Addresses wrap.
+    """Two read ports and two write ports, all at any byte address. Addresses wrap.
 
-    The array reads `config.rows` bytes, `ARRAY_LATENCY` cycles after its request. The vector engine
+    The array reads `config.reach_bytes` bytes, `ARRAY_LATENCY` cycles after its request. The vector engine
     and the store engine share a port of a whole row, less the address's offset in its lane, with
     `SHARED_LATENCY`.
     Stalls: the store goes before the vector engine, and both before the array where they need the
-    same bank. The output stage never stalls; a load waits for it.
+    same bank. The output stage never stalls; a load waits for it where they need the same bank.
     """
 
     def __init__(self, config: Config) -> None:
@@ -50,10 +61,10 @@ class ActivationMemory(wiring.Component):
                 "array": In(read),
                 "vector": In(read),
                 "store": In(read),
-                "array_data": Out(8 * config.rows),
+                "array_data": Out(8 * config.reach_bytes),
                 "shared_data": Out(8 * config.activation_row_bytes),
                 "output": In(flow(write_layout(config.address_bits, config.output_lanes))),
-                "load": In(stream.Signature(write_layout(config.address_bits, config.beat_bytes))),
+                "load": In(stream.Signature(load_layout(config))),
             }
         )
 
@@ -69,13 +80,17 @@ class ActivationMemory(wiring.Component):
         )
 
         writing, output = delay_flow(m, self.output.valid, self.output.p)
-        write = register(cells.write.p.shape(), "write")
-        m.d.comb += [self.load.ready.eq(~writing), cells.write.p.eq(write)]
-        m.d.sync += cells.write.valid.eq(writing | self.load.valid)
-        with m.If(writing):
-            m.d.sync += copy_fields(write, output, "address", "data", "keep")
-        with m.Else():
-            m.d.sync += copy_fields(write, self.load.p, "address", "data", "keep")
+        written = banks_of(config, self.output.p.address, config.output_lanes)
+        written = delay(m, Mux(self.output.valid, written, 0), reset=True, name="written")
+        m.d.comb += self.load.ready.eq((self.load.p.banks & written) == 0)
+        m.d.sync += cells.second_banks.eq(~written)
+        for port, valid, source in (
+            (cells.write, writing, output),
+            (cells.second, fire(self.load), self.load.p),
+        ):
+            write = register(port.p.shape(), "write")
+            m.d.sync += [port.valid.eq(valid), *copy_fields(write, source, "address", "data", "keep")]
+            m.d.comb += port.p.eq(write)
 
         claimed = Signal(ACTIVATION_BANKS)
         shared = delay(m, Mux(self.store.valid, self.store.p.address, self.vector.p.address), name="shared")

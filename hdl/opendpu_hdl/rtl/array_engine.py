@@ -6,7 +6,7 @@ from amaranth.lib.wiring import In, Out
 
 from .. import isa
 from ..config import Config
-from . import accumulator, activations, drain, systolic
+from . import accumulator, activations, blocks, drain, systolic, weight_buffer
 from .buffers import Skid, room_counter
 from .plumbing import (
     copy_fields,
@@ -17,7 +17,7 @@ from .plumbing import (
     layout,
     long_delay,
 )
-from .walker import Step, Walker, apply_padding
+from .walker import Step, Walker, apply_padding, pass_shape
 from .weight_loader import WeightLoader
 
 
@@ -33,10 +33,8 @@ class ArrayEngine(wiring.Component):
             {
                 "i": In(stream.Signature(layout(isa.Array, config))),
                 "read": Out(stream.Signature(activations.request_layout(config))),
-                "read_data": In(8 * config.rows),
-                "weights_available": In(1),
-                "take_weights": Out(1),
-                "weights": In(8 * config.columns),
+                "read_data": In(8 * config.reach_bytes),
+                "weights": Out(weight_buffer.signature(config)),
                 "o": Out(drain.signature(config)),
                 **{name: Out(1) for name in ("active", "weight_stall", "output_stall", "bank_stall")},
             }
@@ -44,12 +42,13 @@ class ArrayEngine(wiring.Component):
 
     def elaborate(self, platform: object) -> Module:
         m, config = Module(), self._config
-        depth, feed = config.accumulator_depth, activations.ARRAY_LATENCY + 1
+        depth, feed = config.accumulator_depth // config.tiers, activations.ARRAY_LATENCY + 1
         m.submodules.walker = walker = Walker(config, isa.Array)
         m.submodules.loader = loader = WeightLoader(config, feed)
-        m.submodules.cells = cells = systolic.SystolicArray(config)
+        several = config.array_blocks > 1
+        m.submodules.cells = cells = (blocks.BlockArray if several else systolic.SystolicArray)(config)
         m.submodules.accumulator = sums = accumulator.Accumulator(config)
-        m.submodules.drain = results = drain.Drain(config, config.columns, depth, planes_in_band=False)
+        m.submodules.drain = results = drain.Drain(config, config.sum_columns, depth, planes_in_band=False)
 
         # The loader takes each instruction first, so it loads a tile while the walker ends the last.
         loading = Signal()
@@ -60,23 +59,28 @@ class ArrayEngine(wiring.Component):
             *(port.valid.eq(self.i.ready) for port in (walker.i, results.jobs)),
             *(port.p.eq(self.i.p) for port in (walker.i, loader.i)),
             results.jobs.p.output.eq(self.i.p.output),
-            results.jobs.p.lanes.eq(config.columns),
-            loader.available.eq(self.weights_available),
-            self.take_weights.eq(loader.take),
-            loader.word.eq(self.weights),
+            results.jobs.p.lanes.eq(pass_shape(config, self.i.p)[1]),
             loader.plane_freed.eq(results.plane_freed),
         ]
 
         tap = data.StructLayout(
-            {"read": self.read.p.shape(), "keep": config.rows, "pad": signed(8), "step": Step, "swap": 1}
+            {
+                "read": self.read.p.shape(),
+                "keep": config.reach_bytes,
+                "pad": signed(8),
+                "step": Step,
+                "swap": 1,
+                "arrangement": blocks.arrangement_layout(config),
+            }
         )
         m.submodules.taps = taps = Skid(tap)
         step = walker.o.p.step
         m.d.comb += [
             taps.i.valid.eq(walker.o.valid),
             walker.o.ready.eq(taps.i.ready),
-            *activations.request(config, taps.i.p.read, walker.o.p.address, config.rows),
+            *activations.request(config, taps.i.p.read, walker.o.p.address, config.reach_bytes),
             *copy_fields(taps.i.p, walker.o.p, "keep", "step"),
+            *copy_fields(taps.i.p.arrangement, walker.held, "split", "offsets"),
             taps.i.p.pad.eq(walker.held.window.pad),
             taps.i.p.swap.eq(Mux(walker.held.measure, step.prelude, step.first_pixel)),
         ]
@@ -106,8 +110,8 @@ class ArrayEngine(wiring.Component):
         ]
 
         read = long_delay(m, Cat(now.keep, now.pad), activations.ARRAY_LATENCY)
-        keep, pad = read[: config.rows], read[config.rows :].as_signed()
-        to_sums = feed + systolic.latency(config) - accumulator.LEAD
+        keep, pad = read[:-8], read[-8:].as_signed()
+        to_sums = feed + blocks.latency(config) - accumulator.LEAD
         valid, step = delay_flow(m, issued, now.step, to_sums)
         m.d.comb += [
             cells.x.eq(delay(m, Cat(apply_padding(self.read_data, keep, pad)), name="x")),
@@ -118,6 +122,11 @@ class ArrayEngine(wiring.Component):
             *(port.eq(column) for port, column in zip(sums.sums, cells.sums, strict=True)),
         ]
         m.d.comb += [results.coming.eq(sums.coming), results.sums.eq(sums.totals)]
+        if several:
+            m.d.comb += cells.arrangement.eq(long_delay(m, now.arrangement, feed))
+        if config.tiers > 1:
+            m.d.comb += sums.wide.eq(delay(m, now.arrangement.split == 0, to_sums, name="wide"))
+        wiring.connect(m, loader.weights, wiring.flipped(self.weights))
         join(m, loader.planes, results.planes)
         wiring.connect(m, results.o, wiring.flipped(self.o))
         return m

@@ -1,6 +1,6 @@
 """RAM that is written at any byte address."""
 
-from amaranth import Cat, Module, Mux, Signal
+from amaranth import Cat, Module, Mux
 from amaranth.lib import data, wiring
 from amaranth.lib.wiring import In, Out
 
@@ -39,14 +39,18 @@ class ByteRam(wiring.Component):
     A write takes `write_bytes`, from a lane to half a row, at any address; with `fill` it is repeated
     over a whole row. Latency: `WRITE_LATENCY` until a write can be read, and `READ_LATENCY` from
     `read_rows[bank][lane]` to `read_data[bank][lane]`. It never stalls.
+
+    With several banks there is a `second` write, which has the banks in `second_banks` to itself.
     """
 
     def __init__(self, *, row_bytes: int, rows: int, write_bytes: int, banks: int = 1) -> None:
         self._row_bytes, self._rows, self._write_bytes, self._banks = row_bytes, rows, write_bytes, banks
         lanes = row_bytes // LANE_BYTES
+        write = In(flow(write_layout(log2(banks * rows * row_bytes), write_bytes)))
         super().__init__(
             {
-                "write": In(flow(write_layout(log2(banks * rows * row_bytes), write_bytes))),
+                "write": write,
+                **({"second": write, "second_banks": In(banks)} if banks > 1 else {}),
                 "fill": In(1),
                 "read_rows": In(log2(rows)).array(banks, lanes),
                 "read_data": Out(LANE_BITS).array(banks, lanes),
@@ -54,28 +58,34 @@ class ByteRam(wiring.Component):
         )
 
     def elaborate(self, platform: object) -> Module:
-        m = Module()
-        write, row_bytes = self.write.p, self._row_bytes
-        words = split(
-            delay(m, rotate_left(write.data, write.address[: log2(self._write_bytes)], 8)), LANE_BITS
-        )
-        keep = rotate_left(zero_extend(write.keep, row_bytes), write.address[: log2(row_bytes)], 1)
-        keeps = split(delay(m, keep | self.fill.replicate(row_bytes), name="keep"), LANE_BYTES)
-        valid = delay(m, self.write.valid, reset=True, name="valid")
+        m, bits = Module(), log2(self._rows)
+        writes = [self._spread(m, self.write)]
+        if self._banks > 1:
+            writes.append(self._spread(m, self.second))
+            seconds = delay(m, self.second_banks, name="seconds")
 
-        for lane, row in enumerate(lane_rows(write.address, row_bytes)):
-            row = delay(m, row, name="row")
-            address = delay(m, row[: log2(self._rows)], name="address")
-            word = delay(m, words[lane % len(words)], name="word")
+        for lane, sources in enumerate(zip(*writes, strict=True)):
             for bank in range(self._banks):
                 m.submodules[f"bank{bank}_lane{lane}"] = cells = ram(LANE_BITS, self._rows)
                 writer, reader = cells.write_port(granularity=8), cells.read_port()
-                chosen = valid & (row[log2(self._rows) :] == bank) if self._banks > 1 else valid
-                enable = Signal(LANE_BYTES, reset_less=True)
-                m.d.sync += enable.eq(Mux(chosen, keeps[lane], 0))
+                options = [
+                    Cat(row[:bits], word, Mux(row[bits:] == bank, keep, 0)) for row, word, keep in sources
+                ]
+                write = Mux(seconds[bank], *options[::-1]) if self._banks > 1 else options[0]
                 m.d.comb += [
-                    Cat(writer.addr, writer.data, writer.en).eq(Cat(address, word, enable)),
+                    Cat(writer.addr, writer.data, writer.en).eq(delay(m, write, name="write")),
                     reader.addr.eq(self.read_rows[bank][lane]),
                     self.read_data[bank][lane].eq(delay(m, reader.data, name="read")),
                 ]
         return m
+
+    def _spread(self, m: Module, port: Wire) -> list[tuple[Wire, Wire, Wire]]:
+        """A cycle later, each lane's row, word and bytes to write."""
+        write, row_bytes = port.p, self._row_bytes
+        turned = rotate_left(write.data, write.address[: log2(self._write_bytes)], 8)
+        words = split(delay(m, turned, name="words"), LANE_BITS)
+        keep = rotate_left(zero_extend(write.keep, row_bytes), write.address[: log2(row_bytes)], 1)
+        keep = Mux(port.valid, keep | self.fill.replicate(row_bytes), 0)
+        keeps = split(delay(m, keep, name="keep"), LANE_BYTES)
+        rows = lane_rows(write.address, row_bytes)
+        return [(delay(m, row, name="row"), words[n % len(words)], keeps[n]) for n, row in enumerate(rows)]

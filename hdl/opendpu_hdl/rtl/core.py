@@ -1,14 +1,14 @@
 """All that a job's end resets: sequencer, engines and on-chip memories."""
 
 from amaranth import Cat, Module, ResetInserter
-from amaranth.lib import stream, wiring
+from amaranth.lib import data, stream, wiring
 from amaranth.lib.wiring import In, Out
 
-from ..config import Config
+from ..config import ACTIVATION_BANKS, Config
 from ..isa import COUNT_BITS, Opcode, Target
 from ..registers import BASES, Fault
 from . import weight_buffer
-from .activations import ActivationMemory
+from .activations import ActivationMemory, banks_of
 from .address_channel import tag_layout
 from .array_engine import ArrayEngine
 from .buffers import Relay, Skid
@@ -76,7 +76,9 @@ class Core(wiring.Component):
         vector = add("vector", VectorEngine(config))
         output = add("output_stage", OutputStage(config))
         store = add("store_reader", StoreReader(config))
-        loaded = add("loaded", Skid(beat_layout(config)))
+        loaded = add(
+            "loaded", Skid(data.StructLayout({"beat": beat_layout(config), "banks": ACTIVATION_BANKS}))
+        )
 
         for name, sink, limit_bytes in (
             ("load", self.load, config.burst_bytes),
@@ -100,16 +102,21 @@ class Core(wiring.Component):
             (output.write, memory.output),
             (self.orders, store.orders),
             (store.chunks, self.chunks),
-            (self.beats, loaded.i),
         ):
             join(m, source, sink)
+        wiring.connect(m, array.weights, weights.o)
         wiring.connect(m, array.o, output.array)
         wiring.connect(m, vector.o, output.vector)
 
-        beat = loaded.o.p
+        beat = loaded.o.p.beat
         is_load = beat.client == Client.LOAD
         to_memory = is_load & (beat.target == Target.ACTIVATIONS)
         m.d.comb += [
+            loaded.i.valid.eq(self.beats.valid),
+            loaded.i.p.beat.eq(self.beats.p),
+            loaded.i.p.banks.eq(banks_of(config, self.beats.p.address, config.beat_bytes)),
+            self.beats.ready.eq(loaded.i.ready),
+            memory.load.p.banks.eq(loaded.o.p.banks),
             memory.load.valid.eq(loaded.o.valid & to_memory),
             *copy_fields(memory.load.p, beat, "address", "data", "keep"),
             loaded.o.ready.eq(memory.load.ready | ~to_memory),
@@ -137,9 +144,6 @@ class Core(wiring.Component):
             sequencer.ended.eq(fetcher.ended),
             sequencer.finishing.eq(Cat(*finishing, self.stored)),
             self.weights_urgent.eq(weights.starving),
-            array.weights_available.eq(weights.available),
-            weights.take.eq(array.take_weights),
-            array.weights.eq(weights.word),
             array.read_data.eq(memory.array_data),
             vector.read_data.eq(memory.shared_data),
             store.read_data.eq(memory.shared_data),

@@ -29,12 +29,11 @@ from .plumbing import (
 LATENCY = 3
 # A drain that does not wait for its turn claims it this many cycles ahead.
 NOTICE = 2
-PLANE_DEPTH = 16
 
 
 def slices(config: Config) -> int:
     """Beats that the wider engine needs for a pixel."""
-    return max(config.columns, config.vector_lanes) // config.output_lanes
+    return max(config.sum_columns, config.vector_lanes) // config.output_lanes
 
 
 def control_layout(config: Config) -> data.StructLayout:
@@ -72,7 +71,7 @@ class Drain(wiring.Component):
     """Holds `depth` pixels of `width` sums; the engine must keep to that, counting `freed`.
 
     For each group of a job it sends the planes, then the pixels. Planes come from `planes`, at most
-    `PLANE_DEPTH` ahead of `plane_freed`, or with
+    `config.plane_depth` ahead of `plane_freed`, or with
     `planes_in_band`, as the low bytes of sums. A job that holds its sums takes one dummy pixel, which
     tells that the engine has read all its inputs. `coming` is a cycle ahead of its `sums`. With
     `planes_in_band` the beats come `NOTICE` cycles later, in which the other drain is told to keep clear.
@@ -150,7 +149,7 @@ class Drain(wiring.Component):
         present = credit_counter(m, self._depth, start=0, take=consumed, give=self.coming)
         if not self._in_band:
             arrived = delay(m, self.planes.valid, reset=True)
-            has_plane = credit_counter(m, PLANE_DEPTH, start=0, take=popped & in_planes, give=arrived)
+            has_plane = credit_counter(m, config.plane_depth, start=0, take=popped & in_planes, give=arrived)
             present = Mux(in_planes, has_plane, present)
             m.d.sync += self.plane_freed.eq(popped & in_planes)
         m.d.comb += sent.eq(shallow(m, loops.running & present & self.o.grant))
@@ -188,7 +187,7 @@ class Drain(wiring.Component):
 
     def _plane(self, m: Module) -> Wire:
         """The plane of the beat that was sent two cycles ago."""
-        m.submodules.plane_ram = cells = ram(len(self.planes.p), PLANE_DEPTH)
+        m.submodules.plane_ram = cells = ram(len(self.planes.p), self._config.plane_depth)
         writer, reader = cells.write_port(), cells.read_port()
         head, tail = Signal.like(reader.addr), Signal.like(reader.addr)
         m.d.sync += [tail.eq(tail + self.planes.valid), head.eq(head + self.plane_freed)]

@@ -1,4 +1,4 @@
-"""The systolic array: two multiply-accumulates for each multiplier."""
+"""One block of the systolic array: two multiply-accumulates for each multiplier."""
 
 from amaranth import Cat, Module, Mux, signed
 from amaranth.lib import data, wiring
@@ -13,27 +13,25 @@ WEIGHT = signed(9)
 CELL_LATENCY = 3
 
 
-def sum_shape(config: Config) -> Wire:
+def sum_shape(rows: int) -> Wire:
     """Holds a pass's sum with its weight term: at most rows * (128 * 255 + 255 * 255 / 2)."""
-    return signed(17 + log2(config.rows))
+    return signed(17 + log2(rows))
 
 
 def _group_columns(config: Config) -> int:
     # Activations hop once for each group of columns, which keeps the de-skewing registers few.
-    return max(4, config.columns // 4)
+    return max(4, config.block_columns // 4)
 
 
 def latency(config: Config) -> int:
-    return config.rows // 2 + config.columns // _group_columns(config) + CELL_LATENCY + 1
+    return config.block_rows // 2 + config.block_columns // _group_columns(config) + CELL_LATENCY + 1
 
 
 class WeightRow(data.StructLayout):
     """One row of the next tile: bytes for every column, or zeros."""
 
-    def __init__(self, config: Config) -> None:
-        super().__init__(
-            {"rows": config.rows, "data": 8 * config.columns, "zero_point": signed(8), "zero": 1}
-        )
+    def __init__(self, rows: int, columns: int) -> None:
+        super().__init__({"rows": rows, "data": 8 * columns, "zero_point": signed(8), "zero": 1})
 
 
 class Column(wiring.Component):
@@ -43,18 +41,18 @@ class Column(wiring.Component):
         self._config = config
         super().__init__(
             {
-                "x": In(signed(8)).array(config.rows),
-                "swap": In(config.rows // 2),
-                "load": In(config.rows),
+                "x": In(signed(8)).array(config.block_rows),
+                "swap": In(config.block_rows // 2),
+                "load": In(config.block_rows),
                 "weight": In(WEIGHT),
-                "sum": Out(sum_shape(config)),
+                "sum": Out(sum_shape(config.block_rows)),
             }
         )
 
     def elaborate(self, platform: object) -> Module:
         m = Module()
         weights = []
-        for row in range(self._config.rows):
+        for row in range(self._config.block_rows):
             waiting, active = register(WEIGHT, f"next{row}"), register(WEIGHT, f"weight{row}")
             with m.If(self.load[row]):
                 m.d.sync += waiting.eq(self.weight)
@@ -63,7 +61,7 @@ class Column(wiring.Component):
             weights.append(active)
 
         above = None
-        for row in range(0, self._config.rows, 2):
+        for row in range(0, self._config.block_rows, 2):
             first = delay(m, self.x[row] + weights[row + 1], name=f"first{row}")
             second = delay(m, self.x[row + 1] + weights[row], name="second")
             product = delay(m, first * second, name="product")
@@ -89,17 +87,17 @@ class SystolicArray(wiring.Component):
         self._config = config
         super().__init__(
             {
-                "x": In(8 * config.rows),
+                "x": In(8 * config.block_rows),
                 "swap": In(1),
-                "load": In(WeightRow(config)),
-                "sums": Out(sum_shape(config)).array(config.columns),
+                "load": In(WeightRow(config.block_rows, config.block_columns)),
+                "sums": Out(sum_shape(config.block_rows)).array(config.block_columns),
             }
         )
 
     def elaborate(self, platform: object) -> Module:
         m, config = Module(), self._config
-        pairs, group_columns = config.rows // 2, _group_columns(config)
-        groups = config.columns // group_columns
+        pairs, group_columns = config.block_rows // 2, _group_columns(config)
+        groups = config.block_columns // group_columns
         inputs = [byte.as_signed() for byte in split(self.x, 8)]
 
         products = [
@@ -113,7 +111,7 @@ class SystolicArray(wiring.Component):
         x = [delay(m, byte, 1 + row // 2, name="skew") for row, byte in enumerate(inputs)]
         swap, load = self.swap, self.load.rows
         # Columns that share a lane of the output stage lie side by side.
-        order = sorted(range(config.columns), key=lambda index: index % config.output_lanes)
+        order = sorted(range(config.block_columns), key=lambda index: index % config.output_lanes)
         for group in range(groups):
             x, load = [delay(m, byte, name="x") for byte in x], delay(m, load, name="load")
             swaps = [swap := replica(m, swap)]
@@ -129,7 +127,7 @@ class SystolicArray(wiring.Component):
                     column.load.eq(load),
                     column.weight.eq(delay(m, weight, 1 + group, name="weight")),
                 ]
-                total = register(sum_shape(config), "total")
+                total = register(sum_shape(config.block_rows), "total")
                 m.d.sync += total.eq(delay(m, column.sum, groups - 1 - group, name="deskew") - x_term)
                 m.d.comb += self.sums[index].eq(total)
         return m

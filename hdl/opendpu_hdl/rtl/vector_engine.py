@@ -72,6 +72,7 @@ class VectorEngine(wiring.Component):
                 "constant_row": log2(config.constant_rows),
                 "control": LaneControl,
                 "ends_lookups": 1,
+                "skip": len(walker.held.skip),
             }
         )
         m.submodules.taps = taps = Skid(tap)
@@ -80,6 +81,7 @@ class VectorEngine(wiring.Component):
             walker.o.ready.eq(taps.i.ready),
             *activations.request(config, taps.i.p.read, walker.o.p.address, config.vector_lanes),
             taps.i.p.keep.eq(walker.o.p.keep),
+            taps.i.p.skip.eq(walker.held.skip),
         ]
         _decode(m, walker, taps.i.p)
 
@@ -99,6 +101,7 @@ class VectorEngine(wiring.Component):
         arrival = activations.SHARED_LATENCY
         padding = long_delay(m, Cat(now.keep, now.pad), arrival)
         x = Cat(apply_padding(self.read_data, padding[:-8], padding[-8:].as_signed()))
+        x = _skipped(config, x, delay(m, now.skip, arrival, name="skip"))
         valid, control = delay_flow(m, issued, now.control, arrival - 1)
         m.d.comb += [
             lanes.control.valid.eq(valid),
@@ -138,6 +141,14 @@ class VectorEngine(wiring.Component):
             entry = Mux(replica(m, looking_up), byte, row[:entry_bits])
             m.d.comb += port.eq(replica(m, Cat(entry, row[entry_bits:])))
         return Cat(cells.read_data[0])
+
+
+def _skipped(config: Config, x: Wire, skip: Wire) -> Wire:
+    """`x`, with every other pixel moved into its lower half as `isa.Vector.skip` says."""
+    lower, upper = split(x, len(x) // 2)
+    for value in isa.skips(config):
+        lower = Mux(skip == value, Cat(split(x, 16 << value)[::2]), lower)
+    return Cat(lower, upper)
 
 
 def _decode(m: Module, walker: Walker, tap: Wire) -> None:

@@ -1,6 +1,6 @@
 """The window generator: turns an ARRAY or VECTOR instruction into reads of activation memory."""
 
-from amaranth import Cat, Module, Mux, Shape, Signal
+from amaranth import Cat, Const, Module, Mux, Shape, Signal
 from amaranth.lib import data, stream, wiring
 from amaranth.lib.wiring import In, Out
 
@@ -29,6 +29,14 @@ def apply_padding(read: Wire, keep: Wire, pad: Wire) -> list[Wire]:
     return [Mux(inside, byte.as_signed(), pad) for inside, byte in zip(keep, split(read, 8), strict=False)]
 
 
+def pass_shape(config: Config, body: Wire) -> tuple[Wire, Wire]:
+    """`isa.pass_shape` of an ARRAY instruction."""
+    if config.array_blocks == 1:
+        return config.rows, config.columns
+    depth = Const(config.block_rows) << body.split
+    return depth[: config.reach_bytes.bit_length()], Const(config.sum_columns) >> body.split
+
+
 class Walker(wiring.Component):
     """Gives each tap's address, and a mask of its bytes that lie inside the input.
 
@@ -41,7 +49,7 @@ class Walker(wiring.Component):
 
     def __init__(self, config: Config, kind: type[isa.Array] | type[isa.Vector]) -> None:
         self._config, self._array = config, kind is isa.Array
-        self._width = config.rows if self._array else config.vector_lanes
+        self._width = config.reach_bytes if self._array else config.vector_lanes
         tap = data.StructLayout({"address": config.address_bits, "keep": self._width, "step": Step})
         super().__init__(
             {
@@ -71,8 +79,9 @@ class Walker(wiring.Component):
             "column": Loop(output.columns, sums={"x": (0, window.x_step, position)}),
         }
         if self._array:
-            run = Loop(held.run_bytes, self._width, {"x": (0, self._width, position)})
-            return {"group": Loop(output.channels, self._config.columns), **taps, "run": run, **pixels}
+            depth, columns = pass_shape(self._config, held)
+            run = Loop(held.run_bytes, depth, {"x": (0, depth, position)})
+            return {"group": Loop(output.channels, columns), **taps, "run": run, **pixels}
         return {
             "group": Loop(output.channels, held.lanes, {"x": (0, held.lanes, position)}),
             **pixels,
@@ -120,7 +129,8 @@ class Walker(wiring.Component):
         pixel_row, pixel_x = sums["row"]["row"], sums["column"]["x"]
         if self._array:
             inner_x = sums["run"]["x"]
-            limit = Mux(loops.last["run"], loops.left["run"][: width.bit_length()], width)
+            short = loops.last["run"] & ~held.whole_tiles.any()
+            limit = Mux(short, loops.left["run"][: width.bit_length()], width)
         else:
             inner_x, limit = sums["group"]["x"], width
             still = held.broadcast & ~loops.first["kernel_row"]

@@ -5,6 +5,7 @@ from amaranth.lib import stream, wiring
 from amaranth.lib.wiring import In, Out
 
 from ..config import Config
+from ..isa import MAX_INTERLEAVE
 from . import activations, byte_ram
 from .bursts import beat_layout, burst_layout
 from .byte_ram import ByteRam
@@ -18,12 +19,32 @@ def burst_bytes(config: Config) -> int:
     return min(config.burst_bytes, config.weight_bytes // 4)
 
 
+def signature(config: Config) -> wiring.Signature:
+    """The reader's side. A word leaves when `take` meets `available`, and is in `word` `LATENCY` cycles
+    later. `level` is the words that have landed and not left, up to 2 cycles ago.
+
+    The next word lies `step` further on. After `rewind` it is the one behind the first word since the
+    last `rewind` or `release`. `release` returns to the order of the stream, and frees all words that
+    have left. All three may come with a word or without.
+    """
+    return wiring.Signature(
+        {
+            "available": In(1),
+            "level": In(log2(config.weight_bytes // config.columns) + 1),
+            "take": Out(1),
+            "step": Out(MAX_INTERLEAVE.bit_length()),
+            "rewind": Out(1),
+            "release": Out(1),
+            "word": In(8 * config.columns),
+        }
+    )
+
+
 class WeightBuffer(wiring.Component):
     """A ring of words with one byte for each column. It runs as far ahead of the array as it has room.
 
     A burst passes from `wanted` to `granted` once its room is reserved, and gets its place in the ring;
     so `beats` never stall. `starving` says that little is buffered or under way.
-    A word leaves when `take` meets `available`, and is in `word` `LATENCY` cycles later.
     """
 
     def __init__(self, config: Config) -> None:
@@ -34,9 +55,7 @@ class WeightBuffer(wiring.Component):
                 "granted": Out(stream.Signature(burst_layout(config))),
                 "starving": Out(1),
                 "beats": In(flow(beat_layout(config))),
-                "available": Out(1),
-                "take": In(1),
-                "word": Out(8 * config.columns),
+                "o": In(signature(config)),
             }
         )
 
@@ -50,9 +69,10 @@ class WeightBuffer(wiring.Component):
         pointer_bits = log2(config.weight_bytes) + 1
         reserved = Signal(pointer_bits)
         landed, read = Signal(pointer_bits - word_bits), Signal(pointer_bits - word_bits)
+        released, port = Signal.like(read), self.o
 
         # `roomy` is up to two bursts behind, the one in `granted` and the one before.
-        level = delay(m, (reserved[word_bits:] - read)[: len(read)], reset=True, name="level")
+        level = delay(m, (reserved[word_bits:] - released)[: len(read)], reset=True, name="level")
         most = (config.weight_bytes - 2 * burst_bytes(config)) // config.columns - 3
         roomy = delay(m, level <= most, reset=True, name="roomy")
         m.d.sync += self.starving.eq(level <= config.weight_bytes // config.columns // 16)
@@ -77,14 +97,26 @@ class WeightBuffer(wiring.Component):
             m.d.sync += landed.eq(final[word_bits:] + complete)
 
         following = Signal.like(read, init=1)
-        taken = self.take & self.available
+        taken = port.take & port.available
         with m.If(taken):
             m.d.sync += [read.eq(following), following.eq(following + 1)]
-        m.d.sync += self.available.eq(Mux(taken, landed != following, landed != read))
+        m.d.sync += port.available.eq(Mux(taken, landed != following, landed != read))
+        m.d.sync += port.level.eq(landed - read)
+
+        # `position` is that of the word which left a cycle ago, if one did.
+        position, origin = Signal(len(read) - 1), Signal(len(read) - 1)
+        release, rewind, left = (delay(m, event, reset=True) for event in (port.release, port.rewind, taken))
+        step = delay(m, port.step, name="step")
+        with m.If(release):
+            m.d.sync += [each.eq(read) for each in (position, origin, released)]
+        with m.Elif(rewind):
+            m.d.sync += [each.eq(origin + 1) for each in (position, origin)]
+        with m.Elif(left):
+            m.d.sync += position.eq(position + step)
 
         part_bits = log2(row_bytes // config.columns)
-        address = delay(m, read, LATENCY - byte_ram.READ_LATENCY, name="address")
+        address = delay(m, position, LATENCY - byte_ram.READ_LATENCY - 1, name="address")
         m.d.comb += [row.eq(address[part_bits:]) for row in cells.read_rows[0]]
         part = delay(m, address[: max(part_bits, 1)], byte_ram.READ_LATENCY, name="part")
-        m.d.comb += self.word.eq(select(part, split(Cat(cells.read_data[0]), len(self.word))))
+        m.d.comb += port.word.eq(select(part, split(Cat(cells.read_data[0]), len(port.word))))
         return m

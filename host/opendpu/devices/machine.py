@@ -13,8 +13,8 @@ from opendpu_hdl.isa import BIAS_PLANES, MAX_LEFT_SHIFT, SCALE_PLANES, Mode, Tar
 from ..fixedpoint import requantize
 from ..graph import Requant, Scale
 
-# float32 sums this many products of a byte and a difference of bytes exactly.
-EXACT_TERMS = 512
+# float32 sums this many products of two differences of bytes exactly.
+EXACT_TERMS = 256
 
 
 class Bus(Protocol):
@@ -31,7 +31,7 @@ class Machine:
         self._unwrapped = np.zeros(2 * config.activation_bytes, np.int8)
         self._activations = self._unwrapped[: config.activation_bytes]
         self._constants = np.zeros((config.constant_rows, config.constant_row_bytes), np.int8)
-        lanes = {isa.Array: config.columns, isa.Vector: config.vector_lanes}
+        lanes = {isa.Array: config.sum_columns, isa.Vector: config.vector_lanes}
         self._planes = {
             kind: np.zeros((BIAS_PLANES + 2 * SCALE_PLANES, count), np.int8) for kind, count in lanes.items()
         }
@@ -63,28 +63,44 @@ class Machine:
         return (np.pad(runs, ((0, 0), (0, spare))) if spare else runs).reshape(-1, self._config.columns)
 
     def _array(self, body: isa.Array, words: np.ndarray) -> None:
-        config, output, run_bytes = self._config, body.output, body.run_bytes
-        x = self._taps(body.window, output, run_bytes).reshape(output.rows * output.columns, -1)
-        groups = words.reshape(
-            -(-output.channels // config.columns), output.planes + x.shape[1], config.columns
-        )
-        if len(x) * (len(groups) if output.hold or output.resume else 1) > config.accumulator_depth:
+        config, output = self._config, body.output
+        depth, lanes = isa.pass_shape(config, body.split)
+        count, pixels = -(-output.channels // lanes), output.rows * output.columns
+        plane_words = -(-lanes // config.columns)
+        if pixels * plane_words * (count if output.hold or output.resume else 1) > config.accumulator_depth:
             raise ValueError("the pixels do not fit the accumulators")
+        if body.interleave:
+            if (body.interleave, body.stream_words) != (count, len(words)):
+                raise ValueError("interleave and stream_words do not describe the stream")
+            words = words.reshape(-1, count, config.columns).swapaxes(0, 1)
+        planes, weights = np.split(words.reshape(count, -1, config.columns), [output.planes * plane_words], 1)
+        planes = planes.reshape(count, output.planes, plane_words * config.columns)[..., :lanes]
 
-        planes, weights = np.split(groups.swapaxes(0, 1).reshape(groups.shape[1], -1), [output.planes])
-        weights = np.subtract(weights, body.weight_zero_point, dtype=np.float32)
-        if body.measure:
-            x = np.concatenate([x, np.full_like(x[:1], body.window.pad)])
-        inputs, sums = x.astype(np.float32), np.zeros((len(x), weights.shape[1]), np.int32)
-        for at in range(0, len(weights), EXACT_TERMS):
-            sums += (inputs[:, at : at + EXACT_TERMS] @ weights[at : at + EXACT_TERMS]).astype(np.int32)
-        if body.measure:
-            sums = sums[:-1] - sums[-1]
+        if body.whole_tiles:
+            sums = self._block_sums(body, weights)
+        elif (depth, body.offsets) == (config.rows, isa.plain_offsets(config, body.split)):
+            x = self._taps(body.window, output, body.run_bytes)
+            sums = _products(body, x, weights.swapaxes(0, 1))
         else:
-            runs = weights.reshape(-1, run_bytes, weights.shape[1])
-            pairs = np.einsum("rpc,rpc->c", runs[:, : run_bytes - 1 : 2], runs[:, 1::2], dtype=np.float64)
-            sums += pairs.astype(np.int64).astype(np.int32)
-        self._finish(body, sums[:, : output.channels], planes, config.columns)
+            raise ValueError("this shape of the array needs whole tiles")
+        planes = planes.swapaxes(0, 1).reshape(output.planes, count * lanes)
+        self._finish(body, sums.reshape(pixels, -1)[:, : output.channels], planes, lanes)
+
+    def _block_sums(self, body: isa.Array, words: np.ndarray) -> np.ndarray:
+        """int32 (pixels, groups, places, a block's columns)."""
+        config, (depth, lanes) = self._config, isa.pass_shape(self._config, body.split)
+        starts, places = np.arange(0, body.run_bytes, depth), lanes // config.block_columns
+        x = self._taps(body.window, body.output, starts[-1] + config.reach_bytes)
+        across = config.array_blocks // config.tiers
+        tiles = words.reshape(len(words), -1, config.tiers, config.block_rows, across, config.block_columns)
+        sums = np.zeros((len(x), len(words), places, config.block_columns), np.int32)
+        for block, offset in enumerate(isa.unpack_offsets(config, body.offsets)):
+            if offset + config.block_rows > config.reach_bytes:
+                raise ValueError(f"block {block} reads beyond the array's reach")
+            own = x.take((offset + starts[:, None] + np.arange(config.block_rows)).ravel(), 2)
+            weights = tiles[:, :, block // across, :, block % across].transpose(1, 2, 0, 3)
+            sums[:, :, block % places] += _products(body, own, weights.reshape(-1, *weights.shape[2:]))
+        return sums
 
     def _vector(self, body: isa.Vector) -> None:
         config, window, output, lanes = self._config, body.window, body.output, body.lanes
@@ -96,7 +112,13 @@ class Machine:
         if output.resume and output.planes:
             raise ValueError("planes pass through the lanes, and would replace the held sum")
 
-        x = self._taps(window, output, output.channels, broadcast=bool(body.broadcast))
+        picked = np.arange(output.channels)
+        if body.skip:
+            picked += picked >> body.skip + 1 << body.skip + 1
+            if body.skip not in isa.skips(config) or picked[-1] >= most or output.channels > lanes:
+                raise ValueError("the pixels to skip among are too wide")
+        x = self._taps(window, output, picked[-1] + 1, broadcast=bool(body.broadcast))
+        x = x.take(picked, 2) if body.skip else x
         count = output.planes + x.shape[1] * (body.mode == Mode.DEPTHWISE)
         groups = -(-output.channels // lanes)
         rows = self._constants[body.constant_row : body.constant_row + groups * count, :lanes]
@@ -187,6 +209,24 @@ class Machine:
         row = output.address + r * output.row_step
         starts = row - output.ring_bytes * (row >= output.ring_end) + c * output.pixel_step
         sliding_window_view(self._activations, pixels.shape[1], writeable=True)[starts.ravel()] = pixels
+
+
+def _products(body: isa.Array, x: np.ndarray, words: np.ndarray) -> np.ndarray:
+    """The cells' sums for `x` (pixels, taps, run) and `words` (taps * run, groups, columns)."""
+    run_bytes, x = x.shape[2], x.reshape(len(x), -1)
+    weights = np.ascontiguousarray(words).reshape(x.shape[1], -1).astype(np.float32)
+    if body.weight_zero_point:
+        weights -= body.weight_zero_point
+    inputs, sums = x.astype(np.float32), np.zeros((len(x), weights.shape[1]), np.int32)
+    if body.measure:
+        inputs -= body.window.pad
+    else:
+        runs = weights.reshape(-1, run_bytes, weights.shape[1])
+        pairs = (runs[:, : run_bytes - 1 : 2] * runs[:, 1::2]).astype(np.int32)
+        sums += pairs.sum((0, 1), np.int32)
+    for at in range(0, len(weights), EXACT_TERMS):
+        sums += (inputs[:, at : at + EXACT_TERMS] @ weights[at : at + EXACT_TERMS]).astype(np.int32)
+    return sums.reshape(len(x), *words.shape[1:])
 
 
 def _numbers(planes: np.ndarray) -> np.ndarray:

@@ -55,13 +55,27 @@ def check_on_model(builder, executable):
             run_and_compare(context, executable, builder)
 
 
-@pytest.fixture(scope="module", params=[("tiny", 0.0), ("tiny", 0.3), ("m256", 0.1)], ids=str)
+# The array of `m2048` in small: eight blocks in two tiers.
+BLOCKS = Config.sized(
+    128,
+    array_blocks=8,
+    activation_bytes=16384,
+    weight_bytes=2048,
+    accumulator_depth=32,
+    soft_multipliers=False,
+)
+CONFIGS = PRESETS | {"blocks": BLOCKS}
+
+
+@pytest.fixture(
+    scope="module", params=[("tiny", 0.0), ("tiny", 0.3), ("blocks", 0.1), ("m256", 0.1)], ids=str
+)
 def check(request):
-    preset, stalls = request.param
-    with opendpu.Context(f"sim:{preset}", stalls=stalls, seed=1) as context:
+    name, stalls = request.param
+    with opendpu.Context("sim", CONFIGS[name], stalls=stalls, seed=1) as context:
 
         def check(builder, *outputs):
-            executable = schedule(builder.graph(*outputs), PRESETS[preset])
+            executable = schedule(builder.graph(*outputs), CONFIGS[name])
             check_on_model(builder, executable)
             run_and_compare(context, executable, builder)
 
@@ -192,7 +206,9 @@ def test_network(check, network):
 
 @st.composite
 def configs(draw):
-    config = Config.sized(2 ** draw(st.integers(5, 11)), axi_data_bits=2 ** draw(st.integers(5, 9)))
+    macs = 2 ** draw(st.integers(5, 11))
+    blocks = min(macs // 16, 2 ** draw(st.integers(0, 3)))
+    config = Config.sized(macs, axi_data_bits=2 ** draw(st.integers(5, 9)), array_blocks=blocks)
     return dataclasses.replace(
         config,
         activation_bytes=config.activation_row_bytes * draw(st.sampled_from([256, 1024])),

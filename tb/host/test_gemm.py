@@ -34,7 +34,7 @@ def model():
 
 @pytest.fixture
 def scheduled(monkeypatch):
-    schedule_cache._template.cache_clear()
+    schedule_cache._schedule.cache_clear()
     calls, schedule = [], opendpu.schedule.schedule
     monkeypatch.setattr(opendpu.schedule, "schedule", lambda *args: calls.append(args) or schedule(*args))
     return calls

@@ -21,10 +21,11 @@ class ArrangeLayer(Layer):
     """Each piece is one instruction with one tap. A task's first also loads planes that scale by 1."""
 
     queue = isa.Opcode.VECTOR
+    chunk_cycles = 100
 
     def __init__(self, graph: Graph, op: Arrange, config: Config) -> None:
         super().__init__(graph, op, config)
-        self._pieces, self.channel_unit = op.pieces, config.vector_lanes
+        self._pieces, self.channel_unit = op.pieces, min(config.vector_lanes, config.columns)
         self._from = [
             [piece for piece in op.pieces if piece.input == index] for index in range(len(op.inputs))
         ]
@@ -119,14 +120,15 @@ class ArrangeLayer(Layer):
                 planes, every = packing.plane_count(self._same), config.vector_lanes
                 nothing = isa.Output(address=0, channels=every, planes=planes, hold=1)
                 body = copy(window=isa.Window(address=0, rows=0, row_bytes=0), output=nothing, lanes=every)
-                yield Job(
-                    body,
-                    vector_cost(config, pixels=1, channels=every, lanes=every, planes=planes),
-                    rows=self._planes,
-                )
+                cost = vector_cost(config, pixels=1, channels=every, lanes=every, planes=planes)
+                yield _job(body, cost, self._planes)
                 first = False
             cost = vector_cost(config, pixels=rows * columns, channels=channels, lanes=lanes)
-            yield Job(copy(window=window, output=isa.Output(**output), lanes=lanes), cost)
+            yield _job(copy(window=window, output=isa.Output(**output), lanes=lanes), cost)
+
+
+def _job(body: isa.Vector, cost: Cost, rows: bytes = b"") -> Job:
+    return Job(lambda: (body, ()), cost, rows)
 
 
 def _clip(piece: Piece, box: Box) -> tuple[Box, Box]:

@@ -1,7 +1,9 @@
 """Convolutions as ARRAY instructions."""
 
+import collections
 import dataclasses
 import functools
+import itertools
 from collections.abc import Iterator, Sequence
 
 import numpy as np
@@ -10,17 +12,18 @@ from opendpu_hdl import isa
 from opendpu_hdl.config import Config
 
 from ..graph import Conv, Graph, Shape
-from . import packing
-from .costs import GROUP_GAP, INSTRUCTION_GAP, Cost, beats, bus_cycles
+from . import arrangement, packing
+from .arrangement import Arrangement, Cut, Filter
+from .costs import Cost
 from .geometry import Box, View, ceil_div, chunks, even_chunks
-from .layer import Job, Layer, Panel, Task, folded, output_fields
+from .layer import Job, Layer, Made, Task, folded, output_fields
 
-MAX_FOLD = 8
+# How many of a filter's best arrangements are tried on each size of task.
+SHORTLIST = 4
 
 
 class ArrayLayer(Layer):
-    """Where channels are too few to fill the array, `fold` neighbouring pixels are computed as one:
-    a wider kernel with `fold` times the outputs, each with the filter at its own offset."""
+    """A convolution whose weights the compiler knows."""
 
     queue = isa.Opcode.ARRAY
 
@@ -30,7 +33,9 @@ class ArrayLayer(Layer):
         self.inputs, self._group_outputs = op.inputs[:1], self.result.shape[2] // op.groups
         self.channel_unit = config.columns if op.groups == 1 else self._group_outputs
         self.kernel = Box.whole((*self.window.kernel, self.sources[0].shape[2] // op.groups))
-        self._fold, self._packed = functools.cache(self._best_fold), functools.cache(self._pack)
+        self._planes = packing.plane_count(op.requant)
+        self._ways, self._way = functools.cache(self._best_ways), functools.cache(self._best_way)
+        self._priced, self._packed = functools.cache(self._cut_cost), functools.cache(self._pack)
 
     def reads(self, index: int, task: Task) -> Box:
         first, last = (
@@ -50,129 +55,140 @@ class ArrayLayer(Layer):
         return within_group and held <= self.config.accumulator_depth
 
     def jobs(self, task: Task, sources: Sequence[View], result: View) -> Iterator[Job]:
-        op, part = self._op, task.part
-        for box, fold in self._pieces(task.box, self._fold(task.box.shape, part.shape)):
-            piece = task._replace(box=box)
-            runs, run_bytes = self._runs(part.shape, fold)
-            window = self._taps(piece, sources[0], fold=fold, pad=op.input_zero_point) | {
-                "kernel_columns": runs
-            }
-            planes = packing.plane_count(op.requant) * task.last
-            body = isa.Array(
-                window=isa.Window(**window),
-                output=isa.Output(**output_fields(piece, result, op.requant, fold=fold), planes=planes),
-                run_bytes=run_bytes,
-                weight_zero_point=op.weight_zero_point,
-                measure=self._measures(part.shape),
+        part, dense = task.part.shape, len(sources[0].box.channels) == len(task.part.channels)
+        for channels in chunks(task.box.channels, self._group_outputs):
+            shape = self._filter(len(channels), part, dense)
+            for columns, way in self._folds(task.box.shape[:2], task.box.columns, shape, part):
+                for rows, starts in self._pieces(task.box.rows, columns, way):
+                    box = Box(rows, range(starts[0], starts[-1] + way.fold), channels)
+                    piece, pixels = task._replace(box=box), len(rows) * len(starts)
+                    for cut in way.cuts:
+                        make = functools.partial(self._make, piece, sources[0], result, shape, way.fold, cut)
+                        yield Job(
+                            make, self._priced(cut, shape.runs, pixels, self._measures(part), task.last)
+                        )
+
+    def _cost(self, shape: Shape, part: Shape) -> Cost:
+        total, channels = Cost(), min(shape[2], self._group_outputs)
+        filters = self._filter(channels, part, self._op.groups == 1)
+        for columns, way in self._folds(shape[:2], range(shape[1]), filters, part):
+            total = total.then(
+                self._way_cost(shape[0], len(columns), filters, part, way), shape[2] // channels
             )
-            if op.weights is None:
-                stream = list(self._panels(piece))
-            else:
-                stream = [self._packed(box.channels, part, fold, task.last)]
-            yield Job(body, self._piece_cost(box.shape, part.shape, fold), stream)
+        share = self.kernel.size // (part[0] * part[1] * part[2])
+        return total._replace(output=total.output // share)
 
     def _measures(self, part: Shape) -> bool:
         """Whether the array finds the weight term itself, as the compiler does not for this task."""
-        return self._op.weights is None or part != self.kernel.shape
+        return part != self.kernel.shape
 
-    def _runs(self, part: Shape, fold: int) -> tuple[int, int]:
-        """The runs of bytes in a kernel row, and their length. Undilated taps lie side by side."""
-        _, columns, depth = part
-        if columns > 1 and (self.window.dilation[1] > 1 or self._op.groups > 1):
-            return columns, depth
-        return 1, (columns + (fold - 1) * self.window.stride[1]) * depth
+    def _filter(self, channels: int, part: Shape, dense: bool) -> Filter:
+        """Undilated taps lie side by side, if the view is `dense`: it has no channels but theirs."""
+        rows, columns, depth = part
+        step_bytes = self.window.stride[1] * depth
+        if columns > 1 and (self.window.dilation[1] > 1 or not dense):
+            return Filter(rows * columns, depth, channels, step_bytes)
+        return Filter(rows, columns * depth, channels, step_bytes)
 
-    def _pieces(self, box: Box, fold: int) -> Iterator[tuple[Box, int]]:
-        """Boxes whose pixels fit the accumulators."""
-        depth = self.config.accumulator_depth
-        for columns, factor in folded(box.columns, fold):
-            for starts in even_chunks(columns[::factor], depth):
-                for rows in even_chunks(box.rows, depth // len(starts)):
-                    for channels in chunks(box.channels, self._group_outputs):
-                        yield Box(rows, range(starts[0], starts[-1] + factor), channels), factor
+    def _folds(
+        self, size: tuple[int, int], columns: range, shape: Filter, part: Shape
+    ) -> list[tuple[range, Arrangement]]:
+        """The columns that are folded, and the rest, each with its arrangement."""
+        way = self._way(*size, shape, part, True)
+        return [
+            (piece, way if fold == way.fold else self._way(size[0], len(piece), shape, part, False))
+            for piece, fold in folded(columns, way.fold)
+        ]
 
-    def _best_fold(self, shape: Shape, part: Shape) -> int:
-        whole = not self._measures(part) and shape[2] == self.result.shape[2] and self._op.groups == 1
-        narrow = shape[2] < 4 * self.config.columns and self._runs(part, 1)[0] == 1
-        folds = range(1, min(MAX_FOLD, shape[1]) + 1) if whole and narrow else [1]
-        # A fold multiplies the weights, so it has to gain more than they take of the bus.
-        costs = {fold: self._folded_cost(shape, part, fold) for fold in folds}
-        return min(costs, key=lambda fold: costs[fold].cycles + costs[fold].bus // 4)
+    def _pieces(self, rows: range, columns: range, way: Arrangement) -> Iterator[tuple[range, range]]:
+        """Rows and first columns of the pixels that share the accumulators."""
+        depth = min(arrangement.most_pixels(self.config, cut) for cut in way.cuts)
+        for starts in even_chunks(columns[:: way.fold], depth):
+            yield from zip(even_chunks(rows, depth // len(starts)), itertools.repeat(starts))
 
-    def _cost(self, shape: Shape, part: Shape) -> Cost:
-        return self._folded_cost(shape, part, self._fold(shape, part))
+    def _best_ways(self, shape: Filter, part: Shape) -> tuple[list[Arrangement], list[Arrangement]]:
+        """The arrangements worth trying: those of one pixel at a time, and the folded ones."""
+        config = self.config
 
-    def _folded_cost(self, shape: Shape, part: Shape, fold: int) -> Cost:
-        pieces = self._pieces(Box.whole(shape), fold)
-        return functools.reduce(
-            Cost.then, (self._piece_cost(box.shape, part, factor) for box, factor in pieces)
+        def best(ways: Iterator[Arrangement]) -> list[Arrangement]:
+            costs = {
+                way: self._way_cost(1, way.fold * config.accumulator_depth, shape, part, way) for way in ways
+            }
+            return sorted(costs, key=lambda way: _price(costs[way]) / way.fold)[:SHORTLIST]
+
+        single = [arrangement.plain(config, shape), *best(arrangement.unfolded(config, shape))]
+        whole = shape.channels == self.result.shape[2] and shape.runs == part[0] and self._op.groups == 1
+        return single, best(arrangement.folded(config, shape)) if whole else []
+
+    def _best_way(self, rows: int, columns: int, shape: Filter, part: Shape, may_fold: bool) -> Arrangement:
+        if self._measures(part):
+            # Every part of a sum must find its pixels in the same accumulators.
+            return arrangement.plain(self.config, shape)
+        single, folds = self._ways(shape, part)
+
+        def price(way: Arrangement) -> float:
+            cost = self._way_cost(rows, columns - columns % way.fold, shape, part, way)
+            if rest := columns % way.fold:
+                cost = cost.then(
+                    self._way_cost(rows, rest, shape, part, self._way(rows, rest, shape, part, False))
+                )
+            return _price(cost)
+
+        return min([*single, *(way for way in folds if may_fold and way.fold <= columns)], key=price)
+
+    def _way_cost(self, rows: int, columns: int, shape: Filter, part: Shape, way: Arrangement) -> Cost:
+        pieces, total = self._pieces(range(rows), range(columns), way), Cost()
+        for pixels, count in collections.Counter(len(ys) * len(xs) for ys, xs in pieces).items():
+            for cut in way.cuts:
+                total = total.then(self._priced(cut, shape.runs, pixels, self._measures(part), True), count)
+        return total
+
+    def _cut_cost(self, cut: Cut, runs: int, pixels: int, measure: bool, last: bool) -> Cost:
+        results = {"planes": self._planes * last, "item_bytes": self.result.item_bytes * last}
+        return arrangement.cost(self.config, cut, runs=runs, pixels=pixels, measure=measure, **results)
+
+    def _body(self, task: Task, source: View, result: View, shape: Filter, fold: int, cut: Cut) -> isa.Array:
+        op = self._op
+        window = self._taps(task, source, fold=fold, pad=op.input_zero_point)
+        window |= {
+            "kernel_columns": shape.runs // len(task.part.rows),
+            "left": window.get("left", 0) + cut.left,
+        }
+        output = output_fields(task, result, op.requant, fold=fold)
+        output["address"] += cut.channels.start * result.item_bytes
+        return isa.Array(
+            window=isa.Window(**window),
+            output=isa.Output(**output | {"channels": len(cut.channels)}, planes=self._planes * task.last),
+            weight_zero_point=op.weight_zero_point,
+            measure=self._measures(task.part.shape),
+            **arrangement.fields(self.config, cut),
         )
 
-    def _piece_cost(self, shape: Shape, part: Shape, fold: int) -> Cost:
-        config, item_bytes = self.config, self.result.item_bytes
-        pixels, channels = shape[0] * shape[1] // fold, shape[2] * fold
-        groups, planes = ceil_div(channels, config.columns), packing.plane_count(self._op.requant)
-        runs, run_bytes = self._runs(part, fold)
-        passes, words = part[0] * runs * ceil_div(run_bytes, config.rows), part[0] * runs * run_bytes
-        slots, loading = pixels + self._measures(part), config.rows + 1
-        engine = (
-            groups * ((passes - 1) * max(slots, loading) + max(slots, loading + planes)) + INSTRUCTION_GAP
-        )
+    def _make(self, task: Task, source: View, result: View, shape: Filter, fold: int, cut: Cut) -> Made:
+        body = self._body(task, source, result, shape, fold, cut)
+        return body, [self._packed(task.box.channels, task.part, shape, cut, task.last)]
 
-        draining = pixels * beats(channels, config.columns, item_bytes, config)
-        output = draining + planes * beats(channels, config.columns, 1, config) + groups * GROUP_GAP
-        share = self.kernel.size // (part[0] * part[1] * part[2])
-        if self._op.weights is None:
-            bus = groups * (
-                bus_cycles(config, config.columns, words) + bus_cycles(config, planes * config.columns)
-            )
-        else:
-            bus = bus_cycles(config, groups * (planes + words) * config.columns)
-        return Cost(engine, output // share, bus, max(draining // groups - pixels, 0))
-
-    def _pack(self, channels: range, part: Box, fold: int, with_planes: bool) -> bytes:
-        op, stride = self._op, self.window.stride[1]
+    def _pack(self, channels: range, part: Box, shape: Filter, cut: Cut, with_planes: bool) -> bytes:
+        op, zero = self._op, self._op.weight_zero_point
         assert op.weights is not None
         filters = op.weights[tuple(slice(span.start, span.stop) for span in (*part, channels))]
-        rows, columns, depth, count = filters.shape
-        wide = np.full(
-            (rows, columns + (fold - 1) * stride, depth, fold, count), op.weight_zero_point, np.int8
-        )
-        for n in range(fold):
-            wide[:, n * stride : n * stride + columns, :, n] = filters
-        words, numbers = wide.reshape(-1, fold * count), np.tile(channels, fold)
+        filters = filters.reshape(shape.runs, shape.run_bytes, shape.channels)
+        weights = arrangement.spread_weights(filters, cut, shape, self.config, zero)
+        numbers = channels.start + np.array(cut.channels) % len(channels)
 
-        bias = op.bias[numbers].astype(np.int64)
+        bias = op.bias[numbers]
         if not self._measures(part.shape):
-            run_bytes = self._runs(part.shape, fold)[1]
-            runs = words.reshape(-1, run_bytes, fold * count).astype(np.int32) - op.weight_zero_point
-            pairs = runs[:, : run_bytes - 1 : 2] * runs[:, 1::2]
-            bias -= op.input_zero_point * runs.sum((0, 1), np.int64) + pairs.sum((0, 1), np.int64)
-        if with_planes:
-            words = np.concatenate([packing.planes(bias, op.requant, numbers), words])
-        return packing.grouped(words, self.config.columns, self.config.columns).tobytes()
+            runs = weights.astype(np.int16) - np.int16(zero)
+            pairs = np.multiply(runs[:, : runs.shape[1] - 1 : 2], runs[:, 1::2], dtype=np.int32)
+            bias = bias - op.input_zero_point * runs.sum((0, 1), np.int32) - pairs.sum((0, 1), np.int32)
+        planes = packing.planes(bias, op.requant, numbers)
+        return arrangement.stream(planes if with_planes else planes[:0], weights, cut, self.config)
 
-    def _panels(self, task: Task) -> Iterator[bytes | Panel]:
-        op, columns = self._op, self.config.columns
-        _, width, depth = self.kernel.shape
-        count = self.result.shape[2]
-        spans: list[range] = []  # rows of the weights, seen as a matrix
-        for row in task.part.rows:
-            for column in task.part.columns:
-                first = (row * width + column) * depth + task.part.channels.start
-                start = spans.pop().start if spans and spans[-1].stop == first else first
-                spans.append(range(start, first + len(task.part.channels)))
 
-        numbers = np.array(task.box.channels)
-        planes = packing.grouped(packing.planes(op.bias[numbers], op.requant, numbers), columns, columns)
-        for group, first in zip(planes, task.box.channels[::columns], strict=True):
-            if task.last:
-                yield group.tobytes()
-            run_bytes = min(columns, task.box.channels.stop - first)
-            for span in spans:
-                # Rows of one whole word lie end to end, and come in long bursts.
-                runs = (len(span) * count, 1) if count == columns else (run_bytes, len(span))
-                yield Panel(op.inputs[1], span.start * count + first, *runs, count)
+def _price(cost: Cost) -> float:
+    # A fold multiplies the weights, so it has to gain more than they take of the bus. The output stage
+    # is shared, and catches up while the array works on other layers.
+    return cost.engine + max(cost.bus - cost.engine, 0) + cost.bus / 8 + cost.output / 4
 
 
 def _widen_groups(op: Conv, config: Config) -> Conv:

@@ -1,5 +1,7 @@
 """The vector engine's constant RAM, used as a cache."""
 
+import copy
+
 from opendpu_hdl.config import TABLE_ROWS
 
 
@@ -10,6 +12,11 @@ class ConstantRam:
         self._rows, self._table_rows = rows, table_rows
         self._blocks: dict[tuple[bytes, bool], range] = {}
         self._next = {True: 0, False: table_rows}
+
+    def fork(self) -> "ConstantRam":
+        other = copy.copy(self)
+        other._blocks, other._next = self._blocks.copy(), self._next.copy()
+        return other
 
     def place(self, block: bytes, rows: int, *, table: bool) -> tuple[range, bool]:
         """The block's rows, and whether it has to be loaded into them."""

@@ -1,6 +1,7 @@
 """Parts of tensors, and where they lie on chip."""
 
-from collections.abc import Iterator
+import functools
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -23,6 +24,14 @@ def even_chunks(whole: range, most: int) -> list[range]:
     """The fewest pieces of at most `most`, as like in size as they can be."""
     count = ceil_div(len(whole), most)
     return [whole[n * len(whole) // count : (n + 1) * len(whole) // count] for n in range(count)]
+
+
+def gaps(taken: Iterable[range], end: int) -> Iterator[range]:
+    start = 0
+    for block in sorted(taken, key=lambda block: block.start):
+        yield range(start, block.start)
+        start = max(start, block.stop)
+    yield range(start, end)
 
 
 class Box(NamedTuple):
@@ -53,16 +62,17 @@ class View:
     box: Box
     ring_rows: int
     item_bytes: int = 1
+    name: str | None = None  # of a tensor that is worked on a few channels at a time
 
-    @property
+    @functools.cached_property
     def pixel_bytes(self) -> int:
         return len(self.box.channels) * self.item_bytes
 
-    @property
+    @functools.cached_property
     def row_bytes(self) -> int:
         return len(self.box.columns) * self.pixel_bytes
 
-    @property
+    @functools.cached_property
     def nbytes(self) -> int:
         return self.ring_rows * self.row_bytes
 

@@ -1,48 +1,58 @@
 """Lays out external memory: the graph's inputs and outputs, and scratch for what lies between."""
 
-from collections.abc import Iterable, Sequence
+import dataclasses
+from collections.abc import Iterable, Mapping
 
 from opendpu_hdl.registers import BASES
 
 from ..errors import NotSupportedError
 from ..executable import ALIGNMENT_BYTES, SCRATCH_REGION
 from ..graph import Graph
-from .cascade import Cascade
-from .geometry import Home, round_up
-from .partition import Plan
-from .placement import gaps
+from .geometry import Home, gaps, round_up
 
 REGION_BYTES = 1 << 32
 
 
-def assign_homes(graph: Graph, plans: Sequence[Plan]) -> tuple[dict[str, Home], list[int]]:
-    """A home for each tensor that needs one, but for constants; and the size of each region."""
-    homes, sizes = {}, [0, 0]
-    for name in (*graph.inputs, *graph.outputs):
-        if len(sizes) < BASES:
-            sizes.append(0)
-        homes[name] = Home(len(sizes) - 1, round_up(sizes[-1], ALIGNMENT_BYTES))
-        sizes[-1] = homes[name].offset + graph.tensors[name].nbytes
+@dataclasses.dataclass(frozen=True)
+class Homes:
+    """Where tensors lie at one point of a program, and how large each region has to be so far."""
 
-    traffic = [_traffic(plan) for plan in plans]
-    last_load = {name: position for position, (loaded, _) in enumerate(traffic) for name in loaded}
-    live: dict[str, range] = {}
-    for position, (_, stored) in enumerate(traffic):
-        live = {name: block for name, block in live.items() if last_load.get(name, 0) >= position}
-        for name in stored:
-            if name not in homes:
-                size = round_up(graph.tensors[name].nbytes, ALIGNMENT_BYTES)
-                start = next(gap.start for gap in gaps(list(live.values()), 1 << 62) if len(gap) >= size)
-                homes[name], live[name] = Home(SCRATCH_REGION, start), range(start, start + size)
+    graph: Graph
+    last_read: Mapping[str, int]
+    fixed: Mapping[str, Home]
+    region_bytes: tuple[int, ...]
+    scratch: Mapping[str, range]
+
+    @classmethod
+    def at_start(cls, graph: Graph, constants: Mapping[str, Home]) -> "Homes":
+        homes, sizes = dict(constants), [0, 0]
+        for name in (*graph.inputs, *graph.outputs):
+            if len(sizes) < BASES:
+                sizes.append(0)
+            homes[name] = Home(len(sizes) - 1, round_up(sizes[-1], ALIGNMENT_BYTES))
+            sizes[-1] = homes[name].offset + graph.tensors[name].nbytes
+        last_read = {name: position for position, op in enumerate(graph.ops) for name in op.inputs}
+        return cls(graph, last_read, homes, tuple(sizes), {})
+
+    def __post_init__(self) -> None:
+        if (largest := max(self.region_bytes)) > REGION_BYTES:
+            raise NotSupportedError(
+                f"the graph needs {largest:,} bytes in one region; the limit is {REGION_BYTES:,}"
+            )
+
+    def __getitem__(self, name: str) -> Home:
+        return self.fixed.get(name) or Home(SCRATCH_REGION, self.scratch[name].start)
+
+    def storing(self, names: Iterable[str], position: int) -> "Homes":
+        """With room for these tensors, where others lay that no operator reads from `position` on."""
+        live = {
+            name: block for name, block in self.scratch.items() if self.last_read.get(name, 0) >= position
+        }
+        sizes = list(self.region_bytes)
+        for name in names:
+            if name not in self.fixed:
+                size = round_up(self.graph.tensors[name].nbytes, ALIGNMENT_BYTES)
+                start = next(gap.start for gap in gaps(live.values(), 1 << 62) if len(gap) >= size)
+                live[name] = range(start, start + size)
                 sizes[SCRATCH_REGION] = max(sizes[SCRATCH_REGION], start + size)
-    if max(sizes) > REGION_BYTES:
-        raise NotSupportedError(
-            f"the graph needs {max(sizes):,} bytes in one region; the limit is {REGION_BYTES:,}"
-        )
-    return homes, sizes
-
-
-def _traffic(plan: Plan) -> tuple[Iterable[str], Iterable[str]]:
-    return (
-        (plan.loaded, plan.stored) if isinstance(plan, Cascade) else (plan.layer.inputs, [plan.layer.output])
-    )
+        return dataclasses.replace(self, region_bytes=tuple(sizes), scratch=live)

@@ -2,8 +2,7 @@
 
 import abc
 import functools
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -13,7 +12,10 @@ from opendpu_hdl.config import LANE_BYTES, Config
 
 from ..graph import Graph, Op, Requant, Shape, Window, Windowed
 from .costs import Cost
-from .geometry import Box, View
+from .geometry import Box, View, ceil_div, chunks, round_up
+
+MOST_CHUNKS = 8
+LEAST_CHUNK_CYCLES = 250
 
 
 class Task(NamedTuple):
@@ -26,22 +28,24 @@ class Task(NamedTuple):
 
 
 class Panel(NamedTuple):
-    """Weights read in place: `runs` runs from `offset` in a tensor that is an input of the graph."""
+    """Weights read in place: `runs` runs from `offset` in an input of the graph, or in a block."""
 
-    tensor: str
+    source: str | bytes
     offset: int
     run_bytes: int
     runs: int
     stride_bytes: int
 
 
-@dataclass(frozen=True)
-class Job:
-    """One instruction with its constants: a stream for the array; rows and tables for the vector engine."""
+# An instruction, and for the array its stream of weights.
+Made = tuple[isa.Array | isa.Vector, Sequence[bytes | Panel]]
 
-    body: isa.Array | isa.Vector
+
+class Job(NamedTuple):
+    """One instruction, made only if its plan is chosen. `rows` and `tables` are the vector engine's."""
+
+    make: Callable[[], Made]
     cost: Cost
-    stream: Sequence[bytes | Panel] = ()
     rows: bytes = b""
     tables: bytes = b""
 
@@ -50,6 +54,8 @@ class Layer(abc.ABC):
     queue: isa.Opcode
     # Tiles are cut at multiples of this many output channels.
     channel_unit: int
+    # The cycles that it is worth to hand a run of channels to the next layer sooner.
+    chunk_cycles = 12
 
     def __init__(self, graph: Graph, op: Op, config: Config) -> None:
         self.config, self.name, self.output = config, op.name, op.output
@@ -60,7 +66,7 @@ class Layer(abc.ABC):
         self.sources = [graph.tensors[name] for name in op.inputs]
         # All that an output sums over.
         self.kernel = Box.whole((*self.window.kernel, 1))
-        self.cost = functools.cache(self._cost)
+        self.cost, self.chunks = functools.cache(self._cost), functools.cache(self._chunks)
 
     @abc.abstractmethod
     def _cost(self, shape: Shape, part: Shape) -> Cost:
@@ -72,6 +78,10 @@ class Layer(abc.ABC):
     @abc.abstractmethod
     def accepts(self, shape: Shape, part: Shape) -> bool:
         """Whether the engine can do a task of these sizes, given room for its inputs and output."""
+
+    @property
+    def whole(self) -> Cost:
+        return self.cost(self.result.shape, self.kernel.shape)
 
     def reads(self, index: int, task: Task) -> Box:
         """The box of input `index` that a task needs; it is empty if all is padding."""
@@ -100,6 +110,19 @@ class Layer(abc.ABC):
         rows, columns = self._reach(Task(Box.whole(shape), Box.whole(part)))
         pixel_bytes = self.read_shape(0, shape, part)[2]
         return max(len(rows), len(columns) * pixel_bytes) <= self.config.activation_bytes
+
+    def _chunks(self, rows: int) -> list[range]:
+        """The channels of a stripe, in as many runs as cost next to nothing."""
+        _, width, depth = self.result.shape
+        cost = self.cost((rows, width, depth), self.kernel.shape)
+        # While the array waits for its weights, more instructions only take the bus from them.
+        whole = cost.cycles * (cost.bus < 1.5 * cost.engine)
+        for count in range(min(MOST_CHUNKS, whole // LEAST_CHUNK_CYCLES), 1, -1):
+            runs = chunks(range(depth), round_up(ceil_div(depth, count), self.channel_unit))
+            cycles = sum(self.cost((rows, width, len(run)), self.kernel.shape).cycles for run in runs)
+            if cycles <= 1.01 * whole + self.chunk_cycles * len(runs):
+                return runs
+        return [range(depth)]
 
     def _reach(self, task: Task) -> tuple[range, range]:
         """The input rows and columns under a task's taps, padding included."""
@@ -161,9 +184,9 @@ def output_fields(task: Task, result: View, requant: Requant | None, *, fold: in
 
 
 def folded(columns: range, fold: int) -> list[tuple[range, int]]:
-    """Columns that are taken `fold` at a time, and the rest, each with its fold."""
-    whole = len(columns) // fold * fold
-    return [(piece, factor) for piece, factor in ((columns[:whole], fold), (columns[whole:], 1)) if piece]
+    """Columns that are taken `fold` at a time, and the rest, each with the most that it can be folded."""
+    whole, rest = divmod(len(columns), fold)
+    return [each for each in ((columns[: whole * fold], fold), (columns[whole * fold :], rest)) if each[0]]
 
 
 def usable_lanes(config: Config, lanes: int, alignment_bytes: int) -> int:

@@ -5,7 +5,7 @@ import numpy as np
 from opendpu_hdl.config import Config
 from opendpu_hdl.isa import BIAS_PLANES, MAX_LEFT_SHIFT, SCALE_PLANES
 
-from ..graph import Requant
+from ..graph import Conv, Requant
 
 
 def plane_count(requant: Requant | None) -> int:
@@ -21,6 +21,11 @@ def planes(bias: np.ndarray, requant: Requant | None, channels: np.ndarray) -> n
         multiplier = scale.multiplier[channels].astype(np.int64) << scale.shift[channels] - shift
         parts += [_bytes(multiplier.clip(1 - 2**31, 2**31 - 1)), (MAX_LEFT_SHIFT - shift)[None]]
     return np.concatenate(parts)
+
+
+def plane_matrix(op: Conv) -> bytes:
+    """All that the image holds of a convolution whose weights come at run time."""
+    return planes(op.bias, op.requant, np.arange(len(op.bias))).tobytes()
 
 
 def grouped(rows: np.ndarray, lanes: int, word_bytes: int) -> np.ndarray:

@@ -1,4 +1,4 @@
-"""Cuts a graph into cascades and tiled layers, for the fewest estimated cycles."""
+"""The ways to cut a graph into cascades and tiled layers, each with a rough figure for its cycles."""
 
 import collections
 from collections.abc import Iterator, Sequence
@@ -10,9 +10,10 @@ from opendpu_hdl.isa import Opcode
 
 from ..graph import Graph
 from .cascade import Cascade, Stream
-from .costs import FINISH_LATENCY, START_LATENCY, TRANSFER_LATENCY, Cost, bus_cycles, pipelined
+from .costs import COMPUTE_LATENCY, TRANSFER_LATENCY, Cost, bus_cycles, pipelined
 from .geometry import round_up
 from .layer import Layer
+from .stripes import MOST_CHUNKED_STEPS
 from .tiling import Tiling, best_tiling
 
 Plan = Cascade | Tiling
@@ -26,19 +27,24 @@ SMALL_STRIPE_BYTES = 256
 BUFFER_ALIGNMENT = 16
 # A layer that a cascade runs within this factor of its engine's time is not worth tiling.
 GOOD_ENOUGH = 1.04
+# Counts of steps that are remembered for the same layers.
+VARIANTS = 3
 
 
-class _Choice(NamedTuple):
-    """The best way found to a cut. A cut is a position, and whether the tensors across it stay on chip."""
+class Cut(NamedTuple):
+    """The place before a layer. Unless `flushed`, the tensors that cross it are on chip."""
 
-    cycles: float
-    plan: Plan | None
-    previous: tuple[int, bool]
+    position: int
+    flushed: bool
+
+
+# The plans that lead from each cut to each later one.
+Routes = dict[Cut, dict[Cut, list[Plan]]]
 
 
 class Partitioner:
     def __init__(self, graph: Graph, layers: Sequence[Layer]) -> None:
-        self._graph, self._layers = graph, layers
+        self._graph, self._layers, self._config = graph, layers, layers[0].config
         self._last_read = {name: position for position, layer in enumerate(layers) for name in layer.inputs}
         # The tensors that may stay on chip across the cut before each layer.
         self._crossing: list[set[str]] = [set() for _ in range(len(layers) + 1)]
@@ -47,108 +53,115 @@ class Partitioner:
             if last - position <= MAX_KEPT_LAYERS:
                 for cut in range(position + 1, last + 1):
                     self._crossing[cut].add(layer.output)
-        self._tilings: dict[int, Tiling] = {}
+        self._moved = {
+            name: bus_cycles(self._config, tensor.nbytes) for name, tensor in graph.tensors.items()
+        }
+        self._routes: Routes = collections.defaultdict(lambda: collections.defaultdict(list))
+        self._best = {Cut(0, True): 0.0}
 
-    def plans(self, room_bytes: int) -> list[Plan]:
-        """The best sequence whose cascades each need at most `room_bytes` of activation memory."""
-        best = {(0, False): _Choice(0, None, (0, False))}
-
-        def offer(previous: tuple[int, bool], cut: tuple[int, bool], plan: Plan) -> None:
-            if previous in best:
-                cycles = best[previous].cycles + plan.cycles
-                if cut not in best or cycles < best[cut].cycles:
-                    best[cut] = _Choice(cycles, plan, previous)
-
+    def routes(self) -> Routes:
+        """From a flushed cut there is always a plan to the next, and from the others one that flushes."""
         for end, layer in enumerate(self._layers, 1):
             height = max(tensor.shape[0] for tensor in (layer.result, layer.sources[0]))
             size = max(layer.result.nbytes, layer.sources[0].nbytes)
             for steps in STEP_COUNTS:
-                for start, kept_in, kept_out, cascade in self._cascades(end, steps, room_bytes):
-                    offer((start, kept_in), (end, kept_out), cascade)
+                for start, stop, cascade in self._cascades(end, steps):
+                    self._offer(start, stop, cascade)
                 if steps >= height or size < steps * SMALL_STRIPE_BYTES:
                     break
-            ideal = best[end - 1, False].cycles + GOOD_ENOUGH * self._ideal(layer)
-            if (end, False) not in best or (layer.queue == Opcode.ARRAY and best[end, False].cycles > ideal):
-                if end not in self._tilings:
-                    self._tilings[end] = best_tiling(layer)
-                offer((end - 1, False), (end, False), self._tilings[end])
+            before, after = Cut(end - 1, True), Cut(end, True)
+            if Cut(end, False) in self._best:
+                self._offer(Cut(end, False), after, self._flush(end))
+            ideal = self._best[before] + GOOD_ENOUGH * self._ideal(layer)
+            if after not in self._routes[before] or (
+                layer.queue == Opcode.ARRAY and self._best[after] > ideal
+            ):
+                self._offer(before, after, best_tiling(layer))
+        return self._routes
 
-        plans, choice = [], best[len(self._layers), False]
-        while choice.plan is not None:
-            plans.append(choice.plan)
-            choice = best[choice.previous]
-        return plans[::-1]
+    def _offer(self, start: Cut, stop: Cut, plan: Plan) -> None:
+        if start in self._best:
+            self._best[stop] = min(self._best.get(stop, np.inf), self._best[start] + plan.cycles)
+            plans = self._routes[start][stop]
+            plans.append(plan)
+            plans.sort(key=lambda plan: plan.cycles)
+            del plans[VARIANTS:]
 
-    @staticmethod
-    def _ideal(layer: Layer) -> int:
-        moved = sum(bus_cycles(layer.config, tensor.nbytes) for tensor in (layer.sources[0], layer.result))
-        cost = layer.cost(layer.result.shape, layer.kernel.shape)
-        return max(cost.cycles, cost.bus + moved)
+    def _ideal(self, layer: Layer) -> int:
+        return max(
+            layer.whole.cycles, layer.whole.bus + self._moved[layer.inputs[0]] + self._moved[layer.output]
+        )
 
-    def _cascades(self, end: int, steps: int, room_bytes: int) -> Iterator[tuple[int, bool, bool, Cascade]]:
-        """Every cascade of so many steps that fits and ends at `end`, with its start and its two cuts."""
-        tensors, config = self._graph.tensors, self._layers[0].config
+    def _flush(self, position: int) -> Cascade:
+        kept = frozenset(self._crossing[position])
+        stored = sorted(kept - {*self._graph.outputs})
+        streams = {name: Stream.paced(self._graph.tensors[name], 4, []) for name in stored}
+        cycles = sum(self._moved[name] for name in stored) + TRANSFER_LATENCY
+        return Cascade((), 4, streams, (), stored, kept, cycles)
+
+    def _cascades(self, end: int, steps: int) -> Iterator[tuple[Cut, Cut, Cascade]]:
+        """Every cascade of so many steps that fits and ends at `end`, with its two cuts."""
+        tensors, room_bytes = self._graph.tensors, self._config.activation_bytes
         # Of the tensors that no layer so far has made.
         readers: dict[str, list[tuple[np.ndarray, np.ndarray]]] = collections.defaultdict(list)
-        made: dict[str, Stream] = {}
+        streams: dict[str, Stream] = {}
         work = {Opcode.ARRAY: Cost(), Opcode.VECTOR: Cost()}
-        latency = 0
+        # Of each engine's cycles, those of the first or the last task of each layer.
+        exposed = dict.fromkeys(work, 0.0)
+        made_bytes = 0
         for start in reversed(range(max(0, end - MAX_CASCADE_LAYERS), end)):
             layer = self._layers[start]
-            stream = made[layer.output] = Stream.paced(layer.result, steps, readers.pop(layer.output, []))
-            heights = collections.Counter(np.diff(stream.progress).tolist())
-            tallest = (max(heights), *layer.result.shape[1:])
-            if not (
-                layer.accepts(tallest, layer.kernel.shape) and layer.in_range(tallest, layer.kernel.shape)
+            if not readers.pop(layer.output, None):
+                streams[layer.output] = Stream.paced(layer.result, steps, [])
+            stream = streams[layer.output]
+            made_bytes += stream.ring_bytes
+            tallest = (max(stream.heights), *layer.result.shape[1:])
+            kernel = layer.kernel.shape
+            if made_bytes > room_bytes or not (
+                layer.accepts(tallest, kernel) and layer.in_range(tallest, kernel)
             ):
                 return
             for index, name in enumerate(layer.inputs):
                 readers[name].append(layer.rows_read(index, stream.progress))
-            streams = {
-                name: Stream.paced(tensors[name], steps, each) for name, each in readers.items()
-            } | made
-            if sum(round_up(stream.ring_bytes, BUFFER_ALIGNMENT) for stream in made.values()) > room_bytes:
-                return
-
-            for rows, count in heights.items():
+                streams[name] = Stream.paced(tensors[name], steps, readers[name])
+            for rows, count in stream.heights.items():
                 if rows:
-                    cost = layer.cost((rows, *tallest[1:]), layer.kernel.shape)
-                    work[layer.queue] = work[layer.queue].then(cost._replace(engine=cost.cycles), count)
-            latency += (START_LATENCY + FINISH_LATENCY + work[layer.queue].tail) // steps
+                    work[layer.queue] = work[layer.queue].then(
+                        layer.cost((rows, *tallest[1:]), kernel), count
+                    )
 
-            before, after = self._crossing[start], self._crossing[end]
-            for kept_in, kept_out in ((False, False), (True, False), (False, True), (True, True)):
-                if (
-                    (kept_in and not before)
-                    or (kept_out and not after)
-                    or (kept_in != kept_out and before & after)
-                ):
-                    continue
-                kept = frozenset((before if kept_in else set()) | (after if kept_out else set()))
-                sizes = {name: stream.ring_bytes for name, stream in streams.items()} | {
-                    name: tensors[name].nbytes for name in kept
-                }
-                if sum(round_up(size, BUFFER_ALIGNMENT) for size in sizes.values()) > room_bytes:
-                    continue
-                loaded = [name for name in readers if name not in kept]
-                stored = [name for name in made if self._leaves(name, end, kept)]
-                moved = sum(bus_cycles(config, tensors[name].nbytes) for name in (*loaded, *stored))
-                array, vector = work[Opcode.ARRAY], work[Opcode.VECTOR]
-                cycles = max(
-                    pipelined(steps, array.engine, vector.engine, moved),
-                    array.output + vector.output,
-                    array.bus + moved,
-                )
-                # Of equal plans, the one that leaves the bus freer runs closer to its estimate.
-                cycles += (
-                    latency + TRANSFER_LATENCY * (bool(loaded) + bool(stored)) + (array.bus + moved) / 16
-                )
-                yield (
-                    start,
-                    kept_in,
-                    kept_out,
-                    Cascade(self._layers[start:end], streams, loaded, stored, kept, cycles),
-                )
+            chunks = len(layer.chunks(tallest[0])) if steps <= MOST_CHUNKED_STEPS else 1
+            exposed[layer.queue] += layer.whole.engine / (2 * steps - 1) / chunks
+            array, vector = work[Opcode.ARRAY], work[Opcode.VECTOR]
+            computing = max(
+                max(array.engine, vector.engine) + min(exposed.values()), array.output + vector.output
+            )
+
+            layers, own = self._layers[start:end], dict(streams)
+            for kept_in, kept_out, kept in self._keepings(start, end):
+                sizes = [stream.ring_bytes for name, stream in own.items() if name not in kept]
+                sizes += (tensors[name].nbytes for name in kept)
+                if sum(round_up(size, BUFFER_ALIGNMENT) for size in sizes) <= room_bytes:
+                    loaded = [name for name in readers if name not in kept]
+                    stored = [each.output for each in layers if self._leaves(each.output, end, kept)]
+                    cycles = self._cycles(steps, computing, array.bus, loaded + stored)
+                    cascade = Cascade(layers, steps, own, loaded, stored, kept, cycles)
+                    yield Cut(start, not kept_in), Cut(end, not kept_out), cascade
+
+    def _keepings(self, start: int, end: int) -> Iterator[tuple[bool, bool, frozenset[str]]]:
+        before, after = self._crossing[start], self._crossing[end]
+        yield False, False, frozenset()
+        if before and after:
+            yield True, True, frozenset(before | after)
+        if not before & after:
+            yield from [(True, False, frozenset(before))] * bool(before)
+            yield from [(False, True, frozenset(after))] * bool(after)
+
+    def _cycles(self, steps: int, computing: float, weights: int, moved_names: Sequence[str]) -> float:
+        moved = sum(self._moved[name] for name in moved_names)
+        cycles = max(pipelined(2 * steps, computing, moved), weights + moved)
+        # Of equal plans, the one that leaves the bus freer runs closer to its figure.
+        return cycles + COMPUTE_LATENCY + TRANSFER_LATENCY * bool(moved) + (weights + moved) / 64
 
     def _leaves(self, name: str, end: int, kept: frozenset[str]) -> bool:
         return name in self._graph.outputs or (self._last_read.get(name, 0) >= end and name not in kept)

@@ -1,6 +1,6 @@
-"""Gives the cascades' rings their addresses in activation memory."""
+"""Gives a cascade's rings their addresses in activation memory."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping
 from typing import NamedTuple
 
 from opendpu_hdl.config import ACTIVATION_BANKS, Config
@@ -8,112 +8,157 @@ from opendpu_hdl.isa import Opcode
 
 from ..graph import Graph
 from .cascade import Cascade
-from .geometry import Box, View, round_up
-from .partition import BUFFER_ALIGNMENT, Plan
+from .geometry import Box, View, gaps, round_up
+from .partition import BUFFER_ALIGNMENT
+from .stripes import Links
+
+# What a cascade's first layer is taken to lose if it must wait for the memory of the one before.
+REUSE_CYCLES = 300
+# In one step, only neighbouring layers run together.
+DISTANT_SHARE = 0.05
+# Rings grow by the first of these that leaves them in this share of the memory. The rest keeps banks apart.
+RING_FACTORS = (4, 2, 1.5)
+WIDENED_SHARE = 0.6
 
 
-class _Buffer(NamedTuple):
-    """A ring, and the cycles for which each of the two read ports needs it."""
+class _Use(NamedTuple):
+    """A reader of a buffer: its place in the cascade, and for how long it needs which port."""
 
-    ring_rows: int
-    nbytes: int
-    array_cycles: int
-    shared_cycles: int
-
-
-def gaps(taken: Sequence[range], end: int) -> Iterator[range]:
-    start = 0
-    for block in sorted(taken, key=lambda block: block.start):
-        yield range(start, block.start)
-        start = max(start, block.stop)
-    yield range(start, end)
+    position: int
+    array: bool
+    cycles: int
 
 
-def place(graph: Graph, plans: Sequence[Plan], config: Config) -> list[dict[str, View]] | None:
-    """The views of each plan, or None if tensors that stay on chip leave too scattered a space."""
-    placed: list[dict[str, View]] = []
-    earlier: dict[str, range] = {}
-    for position, plan in enumerate(plans):
-        if not isinstance(plan, Cascade):
-            placed.append({})
-            earlier = {}
-            continue
-        buffers = _buffers(graph, plan, plans[position + 1 : position + 2], config)
-        tries = (_arrange(plan, buffers, earlier, config, freely) for freely in (True, False))
-        blocks = next(filter(None, tries), None)
-        if blocks is None:
+class Placer:
+    """Puts each buffer where the two read ports, and the two write ports, meet least."""
+
+    def __init__(
+        self, graph: Graph, plan: Cascade, earlier: Mapping[str, View], links: Links, config: Config
+    ) -> None:
+        self._graph, self._plan, self._config = graph, plan, config
+        self._earlier = {
+            name: range(view.address, view.address + view.nbytes) for name, view in earlier.items()
+        }
+        names = sorted(plan.kept | plan.streams.keys())
+        self._rows = {
+            name: graph.tensors[name].shape[0] if name in plan.kept else plan.streams[name].ring_rows
+            for name in names
+        }
+        self._widen_rings()
+        self._output_share = {layer.output: layer.whole.output / plan.cycles for layer in plan.layers}
+        self._uses = {name: self._readers(name, links) for name in names}
+
+    def views(self) -> dict[str, View] | None:
+        """None if the tensors that stay on chip leave too scattered a space."""
+        blocks = self._arrange(freely=True) or self._arrange(freely=False)
+        if not blocks:
             return None
-        views = {}
-        for name, block in blocks.items():
-            tensor = graph.tensors[name]
-            views[name] = View(
-                block.start, Box.whole(tensor.shape), buffers[name].ring_rows, tensor.item_bytes
-            )
-        placed.append(views)
-        earlier = blocks
-    return placed
+        tensors = {name: self._graph.tensors[name] for name in blocks}
+        return {
+            name: View(blocks[name].start, Box.whole(tensor.shape), self._rows[name], tensor.item_bytes, name)
+            for name, tensor in tensors.items()
+        }
 
+    def _widen_rings(self) -> None:
+        """Spare memory lets stages run further ahead of each other."""
+        tensors = {name: self._graph.tensors[name] for name in self._rows}
+        for factor in RING_FACTORS:
+            rows = {
+                name: min(int(factor * self._rows[name]), each.shape[0]) for name, each in tensors.items()
+            }
+            if (
+                sum(rows[name] * each.row_bytes for name, each in tensors.items())
+                <= self._config.activation_bytes * WIDENED_SHARE
+            ):
+                self._rows = rows
+                return
 
-def _buffers(graph: Graph, plan: Cascade, following: Sequence[Plan], config: Config) -> dict[str, _Buffer]:
-    later = [layer for each in following if isinstance(each, Cascade) for layer in each.layers]
-    buffers = {}
-    for name in sorted(plan.kept | plan.streams.keys()):
-        tensor, cycles = graph.tensors[name], dict.fromkeys((Opcode.ARRAY, Opcode.VECTOR), 0)
-        for layer in (*plan.layers, *(later if name in plan.kept else ())):
-            if name in layer.inputs:
-                cycles[layer.queue] += layer.cost(layer.result.shape, layer.kernel.shape).engine // len(
-                    layer.inputs
+    def _readers(self, name: str, links: Links) -> list[_Use]:
+        plan, uses = self._plan, []
+        for layer in links.readers[name]:
+            inside = layer in plan.layers
+            if inside or (name in plan.kept and name not in self._earlier):
+                position = plan.layers.index(layer) if inside else len(plan.layers)
+                uses.append(
+                    _Use(position, layer.queue == Opcode.ARRAY, layer.whole.taps // len(layer.inputs))
                 )
-        stores = (name in plan.stored) * 2 * tensor.nbytes // config.activation_row_bytes
-        rows = tensor.shape[0] if name in plan.kept else plan.streams[name].ring_rows
-        nbytes = round_up(rows * tensor.row_bytes, BUFFER_ALIGNMENT)
-        buffers[name] = _Buffer(rows, nbytes, cycles[Opcode.ARRAY], cycles[Opcode.VECTOR] + stores)
-    return buffers
+        if name in plan.stored:
+            cycles = 2 * self._graph.tensors[name].nbytes // self._config.activation_row_bytes
+            uses.append(_Use(len(plan.layers), False, cycles))
+        return uses
 
-
-def _arrange(
-    plan: Cascade, buffers: Mapping[str, _Buffer], earlier: Mapping[str, range], config: Config, freely: bool
-) -> dict[str, range] | None:
-    """Put each buffer where the two read ports meet least. Unless `freely`, only at the end of a gap."""
-    bank_bytes = config.activation_bytes // ACTIVATION_BANKS
-    banks = [range(at, at + bank_bytes) for at in range(0, config.activation_bytes, bank_bytes)]
-    made = {layer.output for layer in plan.layers}
-    blocks = {name: earlier[name] for name in plan.kept - made}
-
-    def loss(name: str, block: range) -> tuple[float, int]:
-        own, cycles = buffers[name], 0.0
-        for other, taken in blocks.items():
-            meeting = min(own.array_cycles, buffers[other].shared_cycles) + min(
-                own.shared_cycles, buffers[other].array_cycles
+    def _meeting(self, name: str, other: str) -> float:
+        """The cycles that would be lost if both lay in one bank."""
+        return (
+            self._writing(name, other)
+            + self._writing(other, name)
+            + sum(
+                min(a.cycles, b.cycles)
+                * (DISTANT_SHARE if self._plan.steps == 1 and abs(a.position - b.position) > 1 else 1)
+                for a in self._uses[name]
+                for b in self._uses[other]
+                if a.array != b.array
             )
-            cycles += (
-                meeting
-                * sum(_overlap(block, bank) * _overlap(taken, bank) for bank in banks)
-                / len(block)
-                / len(taken)
-            )
-        # A load can start early only into memory that the cascade before does not use.
-        if name in plan.loaded:
-            cycles += sum(_overlap(block, taken) for taken in earlier.values()) / config.beat_bytes / 2
-        return cycles, block.start if own.array_cycles >= own.shared_cycles else -block.start
+        )
 
-    for name in sorted(
-        buffers.keys() - blocks.keys(), key=lambda name: (name not in plan.kept, -buffers[name].nbytes, name)
-    ):
-        size, options = buffers[name].nbytes, []
-        edges = [
+    def _writing(self, loaded: str, made: str) -> float:
+        """The cycles for which a load would hold the bus while it waits for the output stage."""
+        if loaded not in self._plan.loaded or made not in self._output_share:
+            return 0
+        return self._graph.tensors[loaded].nbytes / self._config.beat_bytes * self._output_share[made]
+
+    def _arrange(self, *, freely: bool) -> dict[str, range] | None:
+        """Unless `freely`, buffers go only to the ends of gaps."""
+        plan, end = self._plan, self._config.activation_bytes
+        bank_bytes = end // ACTIVATION_BANKS
+        banks = [range(at, at + bank_bytes) for at in range(0, end, bank_bytes)]
+        sizes = {
+            name: round_up(rows * self._graph.tensors[name].row_bytes, BUFFER_ALIGNMENT)
+            for name, rows in self._rows.items()
+        }
+        made = [layer.output for layer in plan.layers]
+        blocks = {
+            name: range(at := self._earlier[name].start, at + sizes[name]) for name in plan.kept - {*made}
+        }
+        stale = [block for name, block in self._earlier.items() if name not in blocks]
+        edges = {
             *(bank.start for bank in banks),
-            *(edge for old in earlier.values() for edge in (old.start, old.stop)),
-        ]
-        for gap in gaps(list(blocks.values()), config.activation_bytes):
-            for edge in (gap.start, gap.stop, *(edges if freely and name not in plan.kept else ())):
-                options += [
-                    range(at, at + size) for at in (edge, edge - size) if gap.start <= at <= gap.stop - size
-                ]
-        if not options:
-            return None
-        blocks[name] = min(options, key=lambda block: loss(name, block))
-    return blocks
+            *(round_up(at, BUFFER_ALIGNMENT) for old in stale for at in (old.start, old.stop)),
+        }
+
+        for name in sorted(
+            sizes.keys() - blocks.keys(), key=lambda name: (name not in plan.kept, -sizes[name], name)
+        ):
+            size, options = sizes[name], list[range]()
+            for gap in gaps(blocks.values(), end):
+                for edge in (gap.start, gap.stop, *(edges if freely and name not in plan.kept else ())):
+                    options += (
+                        range(at, at + size)
+                        for at in (edge, edge - size)
+                        if gap.start <= at <= gap.stop - size
+                    )
+            if not options:
+                return None
+            meetings = [
+                (self._meeting(name, other) / size / len(block), block) for other, block in blocks.items()
+            ]
+            prices = [sum(cycles * _overlap(block, bank) for cycles, block in meetings) for bank in banks]
+            # Work can start early only in memory that the cascade before does not use.
+            reuse = (
+                1 / self._config.beat_bytes / 2
+                if name in plan.loaded
+                else REUSE_CYCLES / size * (name in made[:1])
+            )
+            low = sum(use.cycles if use.array else -use.cycles for use in self._uses[name]) >= 0
+            blocks[name] = min(
+                options,
+                key=lambda block: (
+                    sum(price * _overlap(block, bank) for price, bank in zip(prices, banks, strict=True))
+                    + (reuse and reuse * sum(_overlap(block, old) for old in stale)),
+                    block.start if low else -block.start,
+                ),
+            )
+        return blocks
 
 
 def _overlap(a: range, b: range) -> int:

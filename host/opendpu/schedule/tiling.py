@@ -10,10 +10,11 @@ from opendpu_hdl import isa
 
 from ..errors import NotSupportedError
 from ..graph import Shape, Tensor
-from .assembler import Assembler, Work, computation, transfer
-from .costs import FINISH_LATENCY, INSTRUCTION_GAP, TRANSFER_LATENCY, bus_cycles
+from .assembler import Assembler
+from .costs import COMPUTE_LATENCY, INSTRUCTION_GAP, TRANSFER_LATENCY, bus_cycles
 from .geometry import Box, View, ceil_div, chunks, round_up
 from .layer import Layer, Task
+from .work import Work, computation, transfer
 
 SLOT_ALIGNMENT = 16
 # How many ever finer cuts of the kernel are tried after the first that fits.
@@ -29,6 +30,14 @@ class Tiling:
     part: Shape
     cycles: float
 
+    @property
+    def layers(self) -> list[Layer]:
+        return [self.layer]
+
+    @property
+    def stored(self) -> list[str]:
+        return [self.layer.output]
+
     def emit(self, assembler: Assembler) -> None:
         pending: list[Work] = []
         for loads, rest in self._steps(assembler):
@@ -38,6 +47,7 @@ class Tiling:
             pending = rest
         for work in pending:
             assembler.add(work)
+        assembler.timeline.catch_up(pending[0].queue)
 
     def _steps(self, assembler: Assembler) -> Iterator[tuple[list[Work], list[Work]]]:
         layer, item_bytes = self.layer, self.layer.result.item_bytes
@@ -131,10 +141,11 @@ def _slot_bytes(layer: Layer, shape: Shape, part: Shape) -> list[int]:
 
 def _box_cycles(layer: Layer, tensor: Tensor, shape: Shape) -> int:
     rows, columns, channels = shape
-    run_bytes, runs = channels * tensor.item_bytes, rows * columns
+    runs = (channels * tensor.item_bytes, rows * columns, tensor.pixel_bytes)
     if channels == tensor.shape[2]:
-        run_bytes, runs = (run_bytes * runs, 1) if columns == tensor.shape[1] else (run_bytes * columns, rows)
-    return bus_cycles(layer.config, run_bytes, runs) + INSTRUCTION_GAP
+        row_bytes = columns * tensor.pixel_bytes
+        runs = (rows * row_bytes, 1, 0) if columns == tensor.shape[1] else (row_bytes, rows, tensor.row_bytes)
+    return bus_cycles(layer.config, *runs) + INSTRUCTION_GAP
 
 
 def _cycles(layer: Layer, shape: Shape, part: Shape) -> float:
@@ -150,6 +161,6 @@ def _cycles(layer: Layer, shape: Shape, part: Shape) -> float:
     loads = boxes // counts[2] if reused else boxes * parts
     bus = loads * load + boxes * (store + parts * cost.bus)
     # With two slots, a task and the transfers on either side of it take two turns at the least.
-    turn = max(cost.cycles, (cost.cycles + FINISH_LATENCY + 2 * TRANSFER_LATENCY) / 2)
+    turn = max(cost.cycles, (cost.cycles + COMPUTE_LATENCY + 2 * TRANSFER_LATENCY) / 2)
     # Near its limit the bus holds the engine up, so of equal plans the one that uses it less is better.
     return max(boxes * parts * turn, bus) + load + cost.tail + store + bus / 16

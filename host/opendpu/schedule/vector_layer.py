@@ -18,7 +18,7 @@ from ..fixedpoint import to_scale
 from . import packing
 from .costs import Cost, vector_cost
 from .geometry import Box, View, chunks
-from .layer import Job, Layer, Task, folded, output_fields, usable_lanes
+from .layer import Job, Layer, Made, Task, folded, output_fields, usable_lanes
 
 # An average sums its cells times this, which leaves room for both roundings to be exact.
 AVERAGE_WEIGHT = 4
@@ -60,7 +60,8 @@ def recipe(op: g.Op, channels: int) -> Recipe:
 
 
 class VectorLayer(Layer):
-    """Where channels do not fill the lanes and the stride is 1, `fold` pixels are taken as one."""
+    """Where channels do not fill the lanes, `fold` pixels are taken as one: at stride 1, or at stride 2
+    if the engine can skip such pixels."""
 
     queue = isa.Opcode.VECTOR
 
@@ -70,6 +71,8 @@ class VectorLayer(Layer):
         self._broadcast = self.sources[-1].shape != self.sources[0].shape
         self._tables = b"" if self._recipe.tables is None else packing.tables(self._recipe.tables, config)
         self.channel_unit = self._lanes(self.result.shape[2])
+        skips = {2 << skip: skip for skip in isa.skips(config) if self.window.stride[1] == 2}
+        self._skip = skips.get(self.result.shape[2], 0)
         self._fold, self._packed = functools.cache(self._best_fold), functools.cache(self._pack)
         # With the same planes for every channel, only an instruction's first group needs them.
         values = packing.planes(
@@ -120,27 +123,33 @@ class VectorLayer(Layer):
         self, task: Task, sources: Sequence[View], result: View, fold: int, cells: int
     ) -> Iterator[Job]:
         how, box = self._recipe, task.box
-        window, output = (
-            self._window(task, sources, fold),
-            output_fields(task, result, how.requant, fold=fold),
-        )
         lanes = self._lanes(sources[0].pixel_bytes)
         for span, with_planes in self._spans(fold * len(box.channels), lanes, task.part.shape):
             planes = packing.plane_count(how.requant) * (with_planes and task.first)
-            shifted = {"address": output["address"] + span.start * result.item_bytes, "channels": len(span)}
-            body = isa.Vector(
-                window=isa.Window(**window | {"left": window.get("left", 0) + span.start}),
-                output=isa.Output(**output | shifted, planes=planes),
-                mode=how.mode,
-                lanes=lanes,
-                weight_zero_point=how.weight_zero_point,
-                broadcast=self._broadcast,
+            pixels = len(box.rows) * len(box.columns) // fold
+            yield Job(
+                functools.partial(self._make, task, sources, result, fold, span, planes),
+                self._span_cost(pixels, len(span), lanes, task.part.shape, planes),
+                self._packed(box.channels, span, task.part, lanes, bool(planes), cells),
+                self._tables,
             )
-            cost = self._span_cost(
-                len(box.rows) * len(box.columns) // fold, len(span), lanes, task.part.shape, planes
-            )
-            rows = self._packed(box.channels, span, task.part, lanes, bool(planes), cells)
-            yield Job(body, cost, rows=rows, tables=self._tables)
+
+    def _make(
+        self, task: Task, sources: Sequence[View], result: View, fold: int, span: range, planes: int
+    ) -> Made:
+        how, window = self._recipe, self._window(task, sources, fold)
+        output = output_fields(task, result, how.requant, fold=fold)
+        shifted = {"address": output["address"] + span.start * result.item_bytes, "channels": len(span)}
+        body = isa.Vector(
+            window=isa.Window(**window | {"left": window.get("left", 0) + span.start}),
+            output=isa.Output(**output | shifted, planes=planes),
+            mode=how.mode,
+            lanes=self._lanes(sources[0].pixel_bytes),
+            weight_zero_point=how.weight_zero_point,
+            broadcast=self._broadcast,
+            skip=self._skip * (fold > 1),
+        )
+        return body, ()
 
     def _window(self, task: Task, sources: Sequence[View], fold: int) -> dict[str, Any]:
         if not isinstance(self._op, g.Binary):
@@ -174,9 +183,11 @@ class VectorLayer(Layer):
         return [(span, True) for span in chunks(everything, groups * lanes)]
 
     def _best_fold(self, shape: g.Shape, part: g.Shape) -> int:
-        if self.window.stride[1] > 1 or self._broadcast or shape[2] != self.result.shape[2]:
+        if self._broadcast or shape[2] != self.result.shape[2]:
             return 1
         lanes = self._lanes(shape[2])
+        if self.window.stride[1] > 1:
+            return min(lanes // 2 // shape[2], shape[1]) if self._skip else 1
         exact = lanes // math.gcd(lanes, shape[2])
         folds = {
             1,

@@ -8,10 +8,10 @@ from opendpu.compiler import compile_model
 
 # What each takes now, and the lowest estimate of Arm's Vela for an Ethos-U with as many MACs.
 MLPERF_TINY = {
-    "kws_dscnn": (16_871, 41_799),
-    "vww_mobilenetv1": (63_209, 128_345),
-    "ic_resnet8": (55_050, 88_206),
-    "ad_autoencoder": (36_129, 40_929),
+    "kws_dscnn": (14_893, 41_799),
+    "vww_mobilenetv1": (54_117, 128_345),
+    "ic_resnet8": (51_659, 88_206),
+    "ad_autoencoder": (36_134, 40_929),
 }
 
 

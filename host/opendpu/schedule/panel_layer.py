@@ -97,7 +97,7 @@ class PanelLayer(ArrayLayer):
 
         stream, count, spans = [], self.result.shape[2], self._matrix_rows(task.part)
         for own in panels:
-            parts = [(self._plane_matrix, range(self._planes))] * task.last
+            parts: list[tuple[str | bytes, range]] = [(self._plane_matrix, range(self._planes))] * task.last
             for matrix, span in [*parts, *((op.inputs[1], span) for span in spans)]:
                 runs = (len(span) * count, 1) if self._end_to_end(len(own)) else (len(own), len(span))
                 stream.append(Panel(matrix, span.start * count + own.start, *runs, count))

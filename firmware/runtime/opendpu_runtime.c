@@ -139,7 +139,7 @@ opendpu_result opendpu_run(opendpu_job *job, const void *const inputs[], void *c
 const char *opendpu_describe(opendpu_result result) {
     switch (result) {
     case OPENDPU_OK: return "no error";
-    case OPENDPU_NOT_FOUND: return "the registers are not an OpenDPU's; check their address";
+    case OPENDPU_NOT_FOUND: return "the registers are not an OpenDPU's; check their address and core";
     case OPENDPU_WRONG_VERSION: return "the IP, the runtime and the program must come from one release";
     case OPENDPU_WRONG_CONFIG: return "the program is for another configuration; compile it for this one";
     case OPENDPU_MEMORY_TOO_SMALL: return "the memory is smaller than the program's memory_bytes";

@@ -26,7 +26,10 @@ typedef enum {
     OPENDPU_JOB_FAILED
 } opendpu_result;
 
-/* One IP. Any hook may be NULL.
+/* The registers of core n, counted from 0, given the IP's. It has CONFIG_CORES of them. */
+#define OPENDPU_CORE(registers, n) ((registers) + (size_t)(n) * (OPENDPU_CORE_STRIDE / 4))
+
+/* One core of an IP. Any hook may be NULL.
  *
  * A CPU that caches the job's memory, or may reorder its accesses, needs `clean` and `invalidate`. Each
  * must cover every cache line that its range touches, and end with a barrier. */
@@ -36,7 +39,8 @@ typedef struct {
     void (*clean)(void *context, void *start, size_t bytes);
     /* Drop the range from the cache: the CPU is about to read what the IP wrote. */
     void (*invalidate)(void *context, void *start, size_t bytes);
-    /* Sleep until `irq` is high; it may be already. Returning early is harmless. NULL polls instead. */
+    /* Sleep until `irq` is high; it may be already. Returning early is harmless. NULL polls instead.
+     * All cores share `irq`, so it is also high while another core's job waits for `opendpu_finish`. */
     void (*wait)(void *context);
     void *context;
 } opendpu_device;
@@ -48,7 +52,7 @@ typedef struct {
     size_t bytes;
 } opendpu_memory;
 
-/* A program in its memory. Several may share a device, and take turns. */
+/* A program in its memory. Several may share a device, and take turns; on different cores they run at once. */
 typedef struct {
     const opendpu_device *device;
     const opendpu_program *program; /* NULL unless loading succeeded */

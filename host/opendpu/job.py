@@ -132,10 +132,10 @@ class Job:
 
 
 def workspace_layout(executable: Executable, *borrowed: int) -> tuple[dict[int, int], int]:
-    """Each region's offset in a workspace, aligned as a buffer of its own would be, and the bytes in all."""
+    """Each region's offset in a workspace, aligned as a buffer of its own would be, and the size of all."""
     offsets, sizes = {}, []
     for region, nbytes in enumerate(executable.region_bytes):
         if region not in (IMAGE_REGION, *borrowed):
             sizes.append(nbytes)
             offsets[region] = footprint(sizes) - footprint([nbytes])
-    return offsets, footprint(sizes)
+    return offsets, footprint([footprint(sizes)])

@@ -79,7 +79,7 @@ class OpenDevice:
     """For each core, `jobs` is how many it has run, and `load` the share of the time that it had one."""
 
     name: str
-    pid: int
+    pid: int | None
     config: Config
     memory_bytes: int
     used_bytes: int
@@ -112,7 +112,7 @@ def _sample(path: Path) -> tuple[OpenDevice, float, np.ndarray] | None:
         config = Config.from_settings(facts.pop("config"))
         jobs = tuple(map(int, row["jobs"][: config.cores]))
         device = OpenDevice(**facts, config=config, used_bytes=int(row["used_bytes"]), jobs=jobs, load=())
-        os.kill(device.pid, 0)
+        os.kill(facts["pid"], 0)
     except ProcessLookupError:
         path.unlink(missing_ok=True)  # its process was killed
         return None

@@ -55,9 +55,11 @@ def test_weights_are_sent_once_and_stay(data, simulated):
 
 def test_a_program_too_large_is_refused_before_anything_is_sent(data):
     program, _ = compiled(data, "kws_dscnn", QUICK)
+    with Context("model") as roomy, roomy.load(program):
+        needed = roomy.used_bytes
     with Context("model", QUICK.config, memory_bytes=16384) as ctx:
         ctx.device.write_memory = None
-        with pytest.raises(DeviceError, match=rf"needs {program.memory_bytes:,} bytes .* 16,384"):
+        with pytest.raises(DeviceError, match=rf"needs {needed:,} bytes .* 16,384"):
             ctx.load(program)
 
 

@@ -76,7 +76,7 @@ def connect(library, read_register, write_register):
 class Application:
     """Calls the runtime as a C program would. Each call gives the runtime's description of its result."""
 
-    def __init__(self, library, device, nbytes=1 << 18, address=None, without=None):
+    def __init__(self, library, device, nbytes=1 << 18, address=None, without=None, registers=None):
         self._library, self.job = library, _Job()
         view, address = np.zeros(nbytes, np.uint8), address or device.memory_start
         self.cache, self.memory = Cache(device, address, view), _Memory(view.ctypes.data, address, nbytes)
@@ -87,7 +87,7 @@ class Application:
             ),
             "wait": _WaitHook(lambda _: device.wait_for_interrupt()),
         }
-        self._device = _Device(**{name: each for name, each in hooks.items() if name != without})
+        self._device = _Device(registers, **{name: each for name, each in hooks.items() if name != without})
         connect(library, device.read_register, self.cache.write_register)
 
     def load(self, name="network"):

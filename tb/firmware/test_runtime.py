@@ -8,7 +8,7 @@ import pytest
 from opendpu.devices.model import ModelDevice
 from opendpu.devices.sim import SimDevice
 from opendpu.runtime import run_golden
-from opendpu_hdl.registers import REGISTERS, Fault
+from opendpu_hdl.registers import REGISTERS, Fault, Status
 
 from . import native
 
@@ -85,6 +85,34 @@ def test_calls_out_of_order(library, device, is_right, classifier):
     assert "abandoned" in application.finish([])
     assert other.finish([np.zeros(4, np.float32)]) == OK
     assert is_right(application) and is_right(other)
+
+
+def test_a_job_on_each_core_at_once(classifier, tmp_path):
+    program, inputs = classifier
+    (tmp_path / "cores.c").write_text(
+        '#include "opendpu_runtime.h"\n'
+        "uintptr_t registers_of(int n) { return (uintptr_t)OPENDPU_CORE((volatile uint32_t *)0x7000, n); }\n"
+    )
+    library = native.build(native.export(program, tmp_path))
+    device = SimDevice(dataclasses.replace(program.config, cores=2, axi_width_factor=2), stalls=0.2)
+    *applications, absent = (
+        native.Application(
+            library,
+            device,
+            address=device.memory_start + (n << 20),
+            without="wait",
+            registers=library.registers_of(n),
+        )
+        for n in range(3)
+    )
+    assert "address and core" in absent.load()
+    for application, x in zip(applications, inputs, strict=False):
+        assert application.load() == application.start([x]) == OK
+    assert [device.read_register(REGISTERS["STATUS"].offset_in(n)) for n in range(2)] == [Status.BUSY] * 2
+    results = np.zeros((2, 4), np.float32)
+    for n in (1, 0):
+        assert applications[n].finish([results[n]]) == OK
+    np.testing.assert_allclose(results, run_golden(program.pipeline, inputs[:2])["y"], rtol=1e-6)
 
 
 def test_the_device_must_share_the_programs_settings(library, classifier):

@@ -1,5 +1,6 @@
 """`Context` runs against the IP inside a user's top level, through the public adapter."""
 
+import dataclasses
 import logging
 import warnings
 
@@ -29,8 +30,8 @@ ONES = np.ones((2, 3), np.int8)
 class Soc(wiring.Component):
     """The IP under other names, behind a decoder that answers no other address, and an interrupt mask."""
 
-    def __init__(self):
-        self._ip = OpenDpu(TINY)
+    def __init__(self, config=TINY):
+        self._ip = OpenDpu(config)
         pins = self._ip.signature.members
         self._outer = {p: p.replace("s_axil", "cpu").replace("m_axi", "ddr") for p in pins if "axi" in p}
         ports = {outer: pins[pin] for pin, outer in self._outer.items()}
@@ -79,6 +80,15 @@ async def a_compiled_network(dut):
 
 
 @cocotb.test
+async def a_batch_on_two_cores(dut):
+    program, x = Program.load("net.dpu"), np.load("x.npy")
+    device = (await connect(dut))()
+    outputs, usage = await device.run(lambda ctx: ((network := ctx.load(program)).run(x), network.usage))
+    np.testing.assert_array_equal(outputs["y"], run_golden(program.pipeline, x)["y"])
+    assert clock.now() < usage.cycles
+
+
+@cocotb.test
 async def mistakes_get_a_message_and_the_bench_goes_on(dut):
     device = await connect(dut)
 
@@ -100,11 +110,22 @@ async def mistakes_get_a_message_and_the_bench_goes_on(dut):
         await device(register_start=0, timeout_cycles=50).run(product)
 
 
-@pytest.mark.parametrize("simulator", ["icarus", pytest.param("verilator", marks=pytest.mark.slow)])
-def test_cosim(builds, tmp_path, simulator):
+def save_network(folder, frames):
     source = onnx_models.classifier()
     inputs = onnx_models.random_inputs(source)
-    compile_model(source, TINY, calibration=inputs).save(tmp_path / "net.dpu")
-    np.save(tmp_path / "x.npy", inputs["x"][:1])
+    compile_model(source, TINY, calibration=inputs).save(folder / "net.dpu")
+    np.save(folder / "x.npy", inputs["x"][:frames])
+
+
+@pytest.mark.parametrize("simulator", ["icarus", pytest.param("verilator", marks=pytest.mark.slow)])
+def test_cosim(builds, tmp_path, simulator):
+    save_network(tmp_path, 1)
     tests = ["a_compiled_network", "mistakes_get_a_message_and_the_bench_goes_on"]
     simulators.run(simulator, builds.get(simulator, "cosim", Soc), tmp_path, __name__, tests, {})
+
+
+@pytest.mark.slow
+def test_cosim_with_two_cores(builds, tmp_path):
+    save_network(tmp_path, 2)
+    build = builds.get("icarus", "cosim-cores", lambda: Soc(dataclasses.replace(TINY, cores=2)))
+    simulators.run("icarus", build, tmp_path, __name__, ["a_batch_on_two_cores"], {})

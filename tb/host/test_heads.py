@@ -1,5 +1,7 @@
 """Each form of each head gives the boxes that the family's own decoding gives."""
 
+from dataclasses import astuple
+
 import numpy as np
 import onnx
 import pytest
@@ -7,10 +9,12 @@ import pytest
 from opendpu import Config, InvalidError
 from opendpu.compiler import compile_model, load_network
 from opendpu.frontend import heads
+from opendpu.importers import TIES_AWAY
 from opendpu.program import Program
 from opendpu.runtime import run_golden
 from tb.detectors import ANCHORS, CLASSES, COLUMNS, PRIORS, ROWS, ssd, yolov5, yolov8
-from tb.onnx_models import classifier, reference
+from tb.imported import write_cfg
+from tb.onnx_models import classifier, model, reference
 
 BLOCKS = np.random.RandomState(0).uniform(0, 1, (9, 3, ROWS // 16, COLUMNS // 16))
 FRAMES = np.float32(BLOCKS).repeat(16, 2).repeat(16, 3)
@@ -88,6 +92,7 @@ def test_a_quantized_model_that_ruins_its_own_scores_is_mended(tmp_path, caplog)
     [
         (yolov8("decoded"), {"head": "yolo"}, "one of darknet, yolov5, yolov8, ssd"),
         (yolov8("decoded"), {"head": "yolov5"}, r"takes \(1, boxes, 5 \+ classes\), but .* y \(1, 7, 126\)"),
+        (yolov8("transposed"), {"head": "yolov5"}, r"takes \(1, boxes"),
         (yolov8("decoded"), {"head": "ssd"}, r"takes \(1, boxes, 4\)"),
         (yolov8("decoded"), {"head": "yolov8", "names": ["a", "b"]}, "2 names, but the model has 3"),
         (yolov8("decoded"), {"head": "yolov8", "anchors": ANCHORS}, "leave out --anchors"),
@@ -106,6 +111,38 @@ def test_a_quantized_model_that_ruins_its_own_scores_is_mended(tmp_path, caplog)
 def test_a_head_that_does_not_fit_is_refused_before_calibration(source, options, message):
     with pytest.raises(InvalidError, match=message):
         compile_model(source, **options)
+
+
+def with_bytes_out(source, step):
+    ending = model("(float[?,?,?] y) => (uint8[?,?,?] q)", "q = QuantizeLinear(y, step)", step=step).graph
+    source.graph.node.extend(ending.node)
+    source.graph.initializer.extend(ending.initializer)
+    source.graph.output[0].CopyFrom(ending.output[0])
+    return source
+
+
+def test_a_tflite_style_table_of_bytes():
+    source, (edges, scores) = with_bytes_out(yolov5("fractions"), 1 / 128), expected(yolov5)
+    source.metadata_props.add(key=TIES_AWAY, value="1")
+    with pytest.raises(InvalidError, match="add :fractions"):
+        compile_model(source, head="yolov5")
+    pipeline = compile_model(source, calibration=FRAMES, head="yolov5:fractions").pipeline
+    result, chances, _ = decoded(pipeline.heads, run_golden(pipeline, FRAMES[0]), -1)
+    assert (
+        np.abs(chances - scores.ravel()).max() < 0.02 and np.median(np.abs(result[::CLASSES] - edges)) < 0.5
+    )
+    with pytest.raises(InvalidError, match=r"steps of 2\.5, which ruins scores"):
+        compile_model(with_bytes_out(yolov5("decoded"), 2.5), head="yolov5")
+
+
+def test_darknets_head_by_name_is_the_one_that_a_cfg_states(tmp_path):
+    level = "[maxpool] size=2 stride=2 [convolutional] filters=7 size=1 activation=linear"
+    yolo = "[yolo] classes=2 num=2 anchors=3,4,5,6"
+    sections = f"{level} {yolo} mask=0 [route] layers=-2 {level} {yolo} mask=1"
+    network = load_network(write_cfg(tmp_path, sections, (1, 3, 8, 12)), random_weights=True)
+    stated = heads.stated(network)
+    network.metadata.clear()
+    assert list(map(astuple, heads.find(network, "darknet", [3, 4, 5, 6], 2))) == list(map(astuple, stated))
 
 
 def test_no_head_is_guessed():

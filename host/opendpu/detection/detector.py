@@ -1,5 +1,6 @@
 """Runs a loaded detector on pictures, and gives its boxes in their pixels."""
 
+import collections
 import os
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
@@ -60,9 +61,17 @@ class Detector:
         return self._decode(self._network.run(upright), upright.size)
 
     def stream(self, frames: Iterable[Picture]) -> Iterator[tuple[Image.Image, list[Detection]]]:
-        """Each picture, upright, with its objects."""
-        for picture in map(_upright, frames):
-            yield picture, self._decode(self._network.run(picture), picture.size)
+        """Each picture, upright, with its objects. It reads ahead as far as keeps all cores busy."""
+        waiting: collections.deque[Image.Image] = collections.deque()
+
+        def noted() -> Iterator[Image.Image]:
+            for picture in map(_upright, frames):
+                waiting.append(picture)
+                yield picture
+
+        for outputs in self._network.stream(noted()):
+            picture = waiting.popleft()
+            yield picture, self._decode(outputs, picture.size)
 
     def _decode(self, outputs: Tensors, size: tuple[int, int]) -> list[Detection]:
         height, width, _ = self._target.shape

@@ -20,6 +20,7 @@ from .network import Network
 UNITS = ("pixels", "fractions")
 # Of the usual YOLO's three levels. They tell the axis of a table that counts its boxes.
 STRIDES = (8, 16, 32)
+RAW_SIDES = 4 * h.DISTANCE_BINS
 TO_FIRST = Transpose((0, 3, 1, 2))
 
 
@@ -130,18 +131,14 @@ def _table(request: _Request, objectness: bool) -> list[h.Head] | None:
     if len(tables := [port for port in network.outputs if len(port.shape) == 3]) != 1:
         return None
     (port,) = tables
-    cells = sum(np.prod(-(np.array(request.size) // -stride)) for stride in STRIDES)
-    own, other = (3 * cells, cells) if objectness else (cells, 3 * cells)
-    _, *sizes = port.shape
-    axis = int(objectness)  # of a box's fields, as each is exported
-    if sizes[axis] - fields != request.names and (
-        sizes[axis] == own or sizes[1 - axis] - fields == request.names > 0
-    ):
-        axis = 1 - axis
-    raw = [each.shape for each in network.outputs if each is not port]
+    axis = _fields_axis(request, port.shape, objectness)
+    width = port.shape[axis or 0]
     # A segmenter adds mask coefficients to each row, and an output of their prototypes.
-    extra = any(shape[-1] != sizes[axis] if objectness else shape[1] != sizes[axis] + 60 for shape in raw)
-    if sizes[axis] <= fields or extra or (other in sizes and own not in sizes and not request.names):
+    others = [each.shape for each in network.outputs if each is not port]
+    only_levels = all(
+        shape[-1:] == (width,) if objectness else shape[1:2] == (width + RAW_SIDES - 4,) for shape in others
+    )
+    if axis is None or width <= fields or not only_levels:
         raise _MisfitError("(1, boxes, 5 + classes)" if objectness else "(1, 4 + classes, boxes)")
     if request.anchors is not None:
         raise InvalidError("the model decodes its own boxes; leave out --anchors")
@@ -153,8 +150,19 @@ def _table(request: _Request, objectness: bool) -> list[h.Head] | None:
     if tails.is_raw(network, port.name):
         raise _MisfitError("a table of decoded boxes, or one raw output for each level")
     tails.keep_in_float(network, port)
-    operand = _operand(network, port, *([] if axis else [Transpose((0, 2, 1))]))
-    return [h.TableHead((operand,), sizes[axis] - fields, objectness, request.unit != "fractions")]
+    operand = _operand(network, port, *([] if axis == 2 else [Transpose((0, 2, 1))]))
+    return [h.TableHead((operand,), width - fields, objectness, request.unit != "fractions")]
+
+
+def _fields_axis(request: _Request, shape: tuple[int, ...], objectness: bool) -> int | None:
+    """The axis of a table along which one box lies, if the table can be of this family."""
+    exported, other = (2, 1) if objectness else (1, 2)
+    cells = sum(np.prod(-(np.array(request.size) // -stride)) for stride in STRIDES)
+    own, foreign = (3 * cells, cells) if objectness else (cells, 3 * cells)
+    for fields, boxes in ((exported, other), (other, exported)):
+        if shape[fields] - 4 - objectness == request.names > 0 or shape[boxes] == own:
+            return fields
+    return exported if shape[exported] < shape[other] != foreign else None
 
 
 def _levels(request: _Request, wanted: str) -> list[list[tuple[h.Operand, int, bool]]]:
@@ -233,7 +241,7 @@ def _yolov8(request: _Request) -> list[h.Head]:
     if request.anchors is not None:
         raise InvalidError("YOLOv8 has no anchors; leave out --anchors")
     wanted = "(1, 4 + classes, boxes), or for each level (1, 64 + classes, rows, columns), whole or in two"
-    sides, found = 4 * h.DISTANCE_BINS, list[h.Head]()
+    sides, found = RAW_SIDES, list[h.Head]()
     for parts in _levels(request, wanted):
         # The boxes come first where both parts have 64 channels.
         operands, channels, squashed = zip(*sorted(parts, key=lambda part: part[1] != sides), strict=True)

@@ -119,7 +119,7 @@ def test_a_video(opendpu):
     for index in range(4):
         writer.write(np.asarray(moving(index))[..., ::-1].copy())
     writer.release()
-    document = json.loads(opendpu(f"{DETECT} 'my clip.AVI' -o out --json"))
+    document = json.loads(opendpu(f"{DETECT} 'my clip.AVI' --device model -o out --json"))
     assert boxes(document) == [(n + 1, 2, near(32 * n, 16, 32, 16)) for n in range(4)]
     assert [image["frame"] for image in document["images"]] == [0, 1, 2, 3]
     frames, fps = video_frames("out/my clip.mp4")

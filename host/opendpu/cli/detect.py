@@ -27,7 +27,7 @@ def add_parser(subparsers: argparse._SubParsersAction) -> None:
     parser.add_argument(
         "inputs", metavar="INPUT", nargs="+", help="a picture, a folder of them, a video file or camera:N"
     )
-    add_device_option(parser)
+    add_device_option(parser, several=True)
     parser.add_argument("-o", "--output", metavar="DIR", help=f"write annotated copies and {COCO_FILE} here")
     settings.add_flag(parser, "--show", "show the frames in a window; q closes it")
     for option, kind, default, text in (
@@ -45,11 +45,11 @@ def add_parser(subparsers: argparse._SubParsersAction) -> None:
 
 def handle(arguments: argparse.Namespace) -> None:
     from .. import progress
-    from ..context import Context
     from ..detection import sources
     from ..detection.coco import Coco
     from ..detection.detector import Detector, picture_input
     from ..detection.session import Session
+    from ..device_group import DeviceGroup
     from ..program import Program
 
     if arguments.frames is not None and arguments.frames < 1:
@@ -66,7 +66,7 @@ def handle(arguments: argparse.Namespace) -> None:
             from ..detection.window import Window
 
             window = stack.enter_context(Window(arguments.program))
-        network = stack.enter_context(Context(arguments.device)).load(program)
+        network = stack.enter_context(DeviceGroup(*arguments.device or ["sim"])).load(program)
         detector = Detector(network, arguments.threshold, arguments.overlap, arguments.max_boxes)
         coco = Coco(detector.names)
         # Without --json, the printed lines show the progress.

@@ -17,7 +17,7 @@ from .sharing import share_modules
 # Yosys widens operands implicitly and writes overlapping cases. Both are exact.
 _WAIVED = ("WIDTH", "CASEOVERLAP", "CASEINCOMPLETE", "UNSIGNED", "CMPCONST", "UNOPTFLAT")
 # The modules that `ram_style` applies to. The other RAMs are too shallow, or too wide, to gain by it.
-_LARGE_RAMS = r"^module \S+\.(?:activations|weight_buffer)\.ram$.*?^end$"
+_LARGE_RAMS = r"^module \S+\.(?:activations|weight_buffer)\.ram\.lane\d+$.*?^end$"
 
 
 def generate(config: Config, options: VerilogOptions = DEFAULT_OPTIONS) -> str:

@@ -26,8 +26,8 @@ def ram_sites(groups: Iterable[int]) -> list[str]:
 def rams(module: dict[str, Any]) -> Iterator[Ram]:
     for name, cell in module["cells"].items():
         if cell["type"] == "DP16KD":
-            found = re.search(r"(?:bank(\d+)_)?lane(\d+)", name)
-            bank, lane = (int(number or 0) for number in found.groups()) if found else (0, 0)
+            found = re.search(r"lane(\d+)(?:\.bank(\d+))?", name)
+            lane, bank = (int(number or 0) for number in found.groups()) if found else (0, 0)
             yield Ram(name, bank, lane, int(name.rpartition(".")[2]))
 
 

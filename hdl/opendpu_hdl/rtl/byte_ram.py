@@ -33,6 +33,44 @@ def lane_rows(address: Wire, row_bytes: int) -> list[Wire]:
     return [Mux(first_lane > lane, following, row) for lane in range(row_bytes // LANE_BYTES)]
 
 
+class Lane(wiring.Component):
+    """One lane of each bank. A write's row has its bank in the high bits.
+
+    With several banks there is a second write, which has the banks in `seconds` to itself.
+    Latency: `WRITE_LATENCY - 1` until a write can be read, and `READ_LATENCY`. It never stalls.
+    """
+
+    def __init__(self, rows: int, banks: int) -> None:
+        self._rows, self._banks, writes = rows, banks, min(banks, 2)
+        super().__init__(
+            {
+                "rows": In(log2(banks * rows)).array(writes),
+                "words": In(LANE_BITS).array(writes),
+                "keeps": In(LANE_BYTES).array(writes),
+                "seconds": In(banks),
+                "read_rows": In(log2(rows)).array(banks),
+                "read_data": Out(LANE_BITS).array(banks),
+            }
+        )
+
+    def elaborate(self, platform: object) -> Module:
+        m, bits = Module(), log2(self._rows)
+        for bank in range(self._banks):
+            m.submodules[f"bank{bank}"] = cells = ram(LANE_BITS, self._rows)
+            writer, reader = cells.write_port(granularity=8), cells.read_port()
+            options = [
+                Cat(row[:bits], word, Mux(row[bits:] == bank, keep, 0))
+                for row, word, keep in zip(self.rows, self.words, self.keeps, strict=True)
+            ]
+            write = Mux(self.seconds[bank], *options[::-1]) if self._banks > 1 else options[0]
+            m.d.comb += [
+                Cat(writer.addr, writer.data, writer.en).eq(delay(m, write, name="write")),
+                reader.addr.eq(self.read_rows[bank]),
+                self.read_data[bank].eq(delay(m, reader.data, name="read")),
+            ]
+        return m
+
+
 class ByteRam(wiring.Component):
     """`banks` banks of `rows` rows, each row a line of 32-bit lanes with their own read addresses.
 
@@ -58,24 +96,21 @@ class ByteRam(wiring.Component):
         )
 
     def elaborate(self, platform: object) -> Module:
-        m, bits = Module(), log2(self._rows)
-        writes = [self._spread(m, self.write)]
+        m = Module()
+        writes, seconds = [self._spread(m, self.write)], 0
         if self._banks > 1:
             writes.append(self._spread(m, self.second))
             seconds = delay(m, self.second_banks, name="seconds")
 
-        for lane, sources in enumerate(zip(*writes, strict=True)):
+        for n, sources in enumerate(zip(*writes, strict=True)):
+            m.submodules[f"lane{n}"] = lane = Lane(self._rows, self._banks)
+            m.d.comb += lane.seconds.eq(seconds)
+            for at, (row, word, keep) in enumerate(sources):
+                m.d.comb += [lane.rows[at].eq(row), lane.words[at].eq(word), lane.keeps[at].eq(keep)]
             for bank in range(self._banks):
-                m.submodules[f"bank{bank}_lane{lane}"] = cells = ram(LANE_BITS, self._rows)
-                writer, reader = cells.write_port(granularity=8), cells.read_port()
-                options = [
-                    Cat(row[:bits], word, Mux(row[bits:] == bank, keep, 0)) for row, word, keep in sources
-                ]
-                write = Mux(seconds[bank], *options[::-1]) if self._banks > 1 else options[0]
                 m.d.comb += [
-                    Cat(writer.addr, writer.data, writer.en).eq(delay(m, write, name="write")),
-                    reader.addr.eq(self.read_rows[bank][lane]),
-                    self.read_data[bank][lane].eq(delay(m, reader.data, name="read")),
+                    lane.read_rows[bank].eq(self.read_rows[bank][n]),
+                    self.read_data[bank][n].eq(lane.read_data[bank]),
                 ]
         return m
 

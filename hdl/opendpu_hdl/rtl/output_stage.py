@@ -1,13 +1,14 @@
 """The output stage that both engines share: bias, requantization and the write to activation memory."""
 
 from amaranth import Cat, Module, Mux, Signal
-from amaranth.lib import data, memory, wiring
+from amaranth.lib import data, wiring
 from amaranth.lib.wiring import In, Out
 
 from ..config import Config
 from ..isa import BIAS_PLANES, SCALE_PLANES
 from . import drain, requantizer
 from .byte_ram import write_layout
+from .planes import Planes
 from .plumbing import (
     Wire,
     copy_fields,
@@ -69,29 +70,20 @@ class OutputStage(wiring.Component):
         limits = Cat(control3.zero_point, control3.minimum, control3.maximum)
         limits = long_delay(m, limits, 1 + requantizer.RANGE_LAG)
 
+        slot1, slot3 = Cat(control1.slice, from_vector1), Cat(control3.slice, from_vector3)
         biased_sums, results = [], []
         for lane, beats in enumerate(zip(split(array.p.sums, 32), split(vector.p.sums, 32), strict=True)):
-            total2 = delay(m, beats[0] | beats[1], 2, name="sum")
-            slot = replica(m, Cat(control1.slice, from_vector1))
-            bias = _planes(m, f"bias{lane}", replica(m, bias_writes1), total2[:8], slot, slot)
-            total3 = delay(m, total2, name="sum")
-            biased = delay(m, (total3 + delay(m, bias, name="bias"))[:32], name="biased")
-
-            slot = replica(m, Cat(control3.slice, from_vector3))
-            second_slope, two_slopes = replica(m, slopes3)
-            slots = Cat(slot, second_slope), Cat(slot, biased[-1] & two_slopes)
-            byte = delay(m, total3[:8], name="plane")
-            scale = delay(
-                m, _planes(m, f"scale{lane}", replica(m, scale_writes3), byte, *slots), name="scale"
-            )
-
+            m.submodules[f"planes{lane}"] = planes = Planes(len(slot1))
             m.submodules[f"lane{lane}"] = unit = requantizer.Requantizer(soft=config.soft_multipliers)
             m.d.comb += [
-                unit.value.eq(delay(m, biased, name="value")),
-                Cat(unit.multiplier, unit.shift).eq(scale),
+                planes.sum.eq(beats[0] | beats[1]),
+                *(planes.slot1.eq(slot1), planes.bias_writes1.eq(bias_writes1)),
+                *(planes.slot3.eq(slot3), planes.scale_writes3.eq(scale_writes3), planes.slopes3.eq(slopes3)),
+                unit.value.eq(planes.value),
+                Cat(unit.multiplier, unit.shift).eq(planes.scale),
                 unit.range.eq(replica(m, limits)),
             ]
-            biased_sums.append(biased)
+            biased_sums.append(planes.biased)
             results.append(unit.result)
 
         cycles = 2 + requantizer.LATENCY
@@ -122,16 +114,3 @@ class OutputStage(wiring.Component):
             self.write.p.data.eq(delay(m, Mux(control.raw, raw, Cat(results)), name="data")),
         ]
         return m
-
-
-def _planes(m: Module, name: str, writes: Wire, byte: Wire, write_slot: Wire, read_slot: Wire) -> Wire:
-    """A small RAM written one byte at a time, and read whole in the same cycle."""
-    m.submodules[name] = cells = memory.Memory(shape=8 * len(writes), depth=1 << len(read_slot), init=[])
-    writer, reader = cells.write_port(granularity=8), cells.read_port(domain="comb")
-    m.d.comb += [
-        writer.en.eq(writes),
-        writer.addr.eq(write_slot),
-        writer.data.eq(byte.replicate(len(writes))),
-        reader.addr.eq(read_slot),
-    ]
-    return reader.data

@@ -6,7 +6,7 @@ from amaranth.lib.wiring import In, Out
 
 from ..config import Config
 from . import multiply
-from .plumbing import delay, flow, register, replica, split
+from .plumbing import Wire, delay, flow, register, replica, split
 
 # `control` comes a cycle before its `x` and its weights. Table entries come this long after those.
 ENTRY_LAG = multiply.LATENCY
@@ -27,6 +27,51 @@ class LaneControl(data.Struct):
     only_larger: 1
     only_smaller: 1
     emit: 1
+
+
+class Cluster(wiring.Component):
+    """The lanes that feed one lane of the output stage. They lie together, and share a copy of the control.
+
+    `sources`, `zeros` and `late` are the parts of `LaneControl`, each a cycle before the stage that uses it.
+    """
+
+    def __init__(self, lanes: int, table_lanes: int, *, soft: bool) -> None:
+        self._soft = soft
+        super().__init__(
+            {
+                "sources": In(3),
+                "zeros": In(16),
+                "late": In(4),
+                "x": In(signed(8)).array(lanes),
+                "constants": In(8).array(lanes),
+                "entries": In(signed(32)).array(table_lanes),
+                "totals": Out(32).array(lanes),
+            }
+        )
+
+    def elaborate(self, platform: object) -> Module:
+        m = Module()
+        loading, from_constants, from_x = replica(m, self.sources)
+        x_zero, w_zero = (byte.as_signed() for byte in split(replica(m, self.zeros), 8))
+        skip_smaller, skip_larger, restart, lookup = replica(m, self.late)
+        for lane, x in enumerate(self.x):
+            weight = register(signed(8), "weight")
+            with m.If(loading):
+                m.d.sync += weight.eq(
+                    Mux(from_constants, self.constants[lane], Mux(from_x, x.as_unsigned(), 0))
+                )
+            factor = delay(m, x, name="x") - x_zero
+            term = product = multiply.multiply(m, factor, weight, b_zero=w_zero, soft=self._soft)
+            if lane < len(self.entries):
+                term = Mux(lookup, delay(m, self.entries[lane], name="entry"), product)
+
+            # Extremes are of differences of two bytes.
+            total = register(signed(32), "total")
+            larger = product[:9].as_signed() > total[:9].as_signed()
+            with m.If(~Mux(larger, skip_larger, skip_smaller)):
+                m.d.sync += total.eq(Mux(restart, 0, total) + term)
+            m.d.comb += self.totals[lane].eq(total)
+        return m
 
 
 class VectorLanes(wiring.Component):
@@ -56,28 +101,20 @@ class VectorLanes(wiring.Component):
         late = delay(m, Cat(*skips, first.restart, first.lookup), multiply.LATENCY + 1, name="late")
         xs, constants, entries = split(self.x, 8), split(self.constants, 8), split(self.constants, 32)
 
-        # The lanes that feed one lane of the output stage lie together, and share a copy of the control.
-        totals = {}
-        for cluster in range(config.output_lanes):
-            loading, from_constants, from_x = replica(m, sources)
-            x_zero, w_zero = (byte.as_signed() for byte in split(replica(m, zeros), 8))
-            skip_smaller, skip_larger, restart, lookup = replica(m, late)
-            for lane in range(cluster, config.vector_lanes, config.output_lanes):
-                weight = register(signed(8), "weight")
-                with m.If(loading):
-                    m.d.sync += weight.eq(Mux(from_constants, constants[lane], Mux(from_x, xs[lane], 0)))
-                factor = delay(m, xs[lane].as_signed(), name="x") - x_zero
-                term = product = multiply.multiply(
-                    m, factor, weight, b_zero=w_zero, soft=config.soft_multipliers
-                )
-                if lane < config.table_lanes:
-                    term = Mux(lookup, delay(m, entries[lane].as_signed(), name="entry"), product)
-
-                # Extremes are of differences of two bytes.
-                total = totals[lane] = register(signed(32), "total")
-                larger = product[:9].as_signed() > total[:9].as_signed()
-                with m.If(~Mux(larger, skip_larger, skip_smaller)):
-                    m.d.sync += total.eq(Mux(restart, 0, total) + term)
+        totals: dict[int, Wire] = {}
+        for n in range(config.output_lanes):
+            lanes = range(n, config.vector_lanes, config.output_lanes)
+            tables = [entries[lane] for lane in lanes if lane < config.table_lanes]
+            m.submodules[f"cluster{n}"] = cluster = Cluster(
+                len(lanes), len(tables), soft=config.soft_multipliers
+            )
+            m.d.comb += [
+                *(cluster.sources.eq(sources), cluster.zeros.eq(zeros), cluster.late.eq(late)),
+                Cat(cluster.x).eq(Cat(xs[lane] for lane in lanes)),
+                Cat(cluster.constants).eq(Cat(constants[lane] for lane in lanes)),
+                Cat(cluster.entries).eq(Cat(tables)),
+            ]
+            totals.update(zip(lanes, cluster.totals, strict=True))
 
         m.d.comb += [
             self.coming.eq(delay(m, self.control.valid & first.emit, LATENCY - 1, reset=True)),

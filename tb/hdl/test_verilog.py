@@ -9,7 +9,7 @@ from amaranth.lib import wiring
 from amaranth.lib.wiring import In, Out
 
 from opendpu_boards import ecp5
-from opendpu_hdl import verilog
+from opendpu_hdl import verilator, verilog
 from opendpu_hdl.rtl.plumbing import delay, replica, rotate_left, split
 
 
@@ -93,3 +93,13 @@ def test_the_logic_equals_amaranths_own(cells, tmp_path):
 
 def test_an_expression_is_written_once_however_it_is_sliced():
     assert verilog.convert(Rotator(), "top").count(" ? ") == 3
+
+
+def test_verilator_shares_the_code_of_many_instances_and_passes_in_what_differs(cells, monkeypatch):
+    assert "no_inline" not in verilator.shared_code(cells)
+    monkeypatch.setattr(verilator, "MANY", 2)
+    monkeypatch.setattr(verilator, "COPIES", 1)
+    directives = verilator.shared_code(cells)
+    assert re.findall(r'no_inline -module "(.*)"', directives) == ["ours_cell0"]
+    passed = re.findall(r'-module "ours_cell0" -var "(.*)"', directives)
+    assert "port$0" in passed and not {"clk", "rst"} & {*passed}

@@ -10,7 +10,10 @@ import pytest
 import opendpu_hdl
 from opendpu import Config, Context, DeviceError, InvalidError
 from opendpu.devices import open_device, sim, sim_build
+from opendpu.schedule import schedule
 from opendpu_hdl.registers import REGISTERS, Status
+
+from ..graphs import Builder, same
 
 TINY = Config.preset("tiny")
 
@@ -138,3 +141,15 @@ def test_each_configuration_and_source_version_is_built_once(empty_cache, tmp_pa
     for source in (sources / "rtl/__init__.py", tmp_path / "harness/axi_memory.h"):
         source.write_text("changed")
         assert [builds_for(), builds_for()] == [1, 0]
+
+
+@pytest.mark.slow
+def test_the_largest_preset_gives_the_golden_bytes_from_shared_code():
+    builder = Builder()
+    x = builder.conv(builder.input((12, 12, 40)), 96, same(3))
+    y = builder.conv(builder.depthwise(builder.conv(x, 300), same(3)), 96, slopes=True)
+    result = builder.max_pool(builder.lookup(builder.sum(x, y)), same(3, 2))
+    config = Config.preset("m2048")
+    assert config.macs >= sim_build.SHARED_CODE_MACS
+    with Context("sim", config) as ctx, ctx.prepare(schedule(builder.graph(), config)) as job:
+        np.testing.assert_array_equal(job.run(builder.inputs)[result], builder.values[result])

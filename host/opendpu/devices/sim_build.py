@@ -19,8 +19,8 @@ from typing import Any
 import opendpu_boards
 import opendpu_hdl
 from opendpu_boards.board import Board
+from opendpu_hdl import verilator
 from opendpu_hdl.config import Config
-from opendpu_hdl.registers import COUNTERS
 
 from .. import cache, tools
 from ..errors import DeviceError
@@ -29,6 +29,8 @@ HARNESS = Path(__file__).parent / "harness"
 BOARD_HARNESS = Path(__file__).parent / "board_harness"
 TUNING = Path(__file__).parent / "model_tuning.h"
 LIBRARY = "simulator.so"
+# From this size on, the code of a cycle outgrows the processor's caches unless the lanes share theirs.
+SHARED_CODE_MACS = 1024
 LINK_OPTIONS = ["-shared"]
 if sys.platform == "linux":
     # The process may have loaded an older C++ library than the compiler's.
@@ -64,6 +66,8 @@ class _Design:
 
 def simulator_library(config: Config, *, waveforms: bool) -> Path:
     options = ("--top-module", "opendpu", "counters.vlt", *(["--trace"] if waveforms else []))
+    if config.macs >= SHARED_CODE_MACS:
+        options += ("shared_code.vlt", "-fno-dfg")
     generator = f"{__name__}:_simulated_sources"
     return _library(_Design(f"m{config.macs}", generator, config, (opendpu_hdl,), (), HARNESS, options))
 
@@ -89,8 +93,9 @@ def ip_sources(config: Config) -> dict[str, str]:
 
 
 def _simulated_sources(config: Config) -> dict[str, str]:
-    readable = "".join(f'public_flat_rd -module "*" -var "{name.lower()}"\n' for name in COUNTERS)
-    return {**ip_sources(config), "counters.vlt": f"`verilator_config\n{readable}"}
+    sources = ip_sources(config)
+    shared_code = verilator.shared_code(sources["opendpu.v"])
+    return {**sources, "counters.vlt": verilator.readable_counters(), "shared_code.vlt": shared_code}
 
 
 def load_library(path: Path, **functions: tuple[Any, ...]) -> ctypes.CDLL:
@@ -133,11 +138,30 @@ def verilate(folder: Path, options: Sequence[str]) -> Path:
     shutil.copy(TUNING, folder)
     sources = sorted(path.name for path in folder.glob("*.v"))
     where = ["-j", str(os.cpu_count() or 1), "--Mdir", "."]
+
+    # Verilator's own library takes as long to compile as a small design, and is the same for all.
+    recipe = (
+        _run([tools.VERILATOR.name, "--version"], folder),
+        _VERILATOR_OPTIONS,
+        options,
+        platform.machine(),
+    )
+    runtime = f"simulators/runtime-{hashlib.sha256(repr(recipe).encode()).hexdigest()[:20]}"
+    for built in cache.entry_path(runtime).glob("*.o"):
+        shutil.copy(built, folder)
+        where += ["-MAKEFLAGS", f"--old-file={built.name}"]
+
+    def keep_runtime(entry: Path) -> None:
+        for built in folder.glob("verilated*.o"):
+            shutil.copy(built, entry)
+
     _run([tools.VERILATOR.name, *_VERILATOR_OPTIONS, *options, *where, *sources, "harness.cpp"], folder)
+    cache.ensure_entry(runtime, keep_runtime)
     return folder / LIBRARY
 
 
-def _run(command: list[str], folder: str | Path) -> None:
+def _run(command: list[str], folder: str | Path) -> str:
     result = subprocess.run(command, cwd=folder, env=tools.environment(), capture_output=True, text=True)
     if result.returncode:
         raise DeviceError(f"building the simulator failed in {command[0]}:\n{result.stderr[-4000:]}")
+    return result.stdout

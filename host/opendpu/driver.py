@@ -78,7 +78,7 @@ class Driver:
             if outcome.fault:
                 raise DeviceError(outcome.fault)
         except BaseException:
-            with turns.lock:
+            with turns.changed:
                 turns.running.discard(core)
                 turns.unwatch(core)
             self.counters = {}
@@ -104,13 +104,14 @@ class Driver:
         elif not self._simulator.advance():
             return
         # Under the lock, so that no core passes to another job between reading its STATUS and acknowledging.
-        with self.turns.lock:
+        with self.turns.changed:
             for core in sorted(self.turns.running):
                 if (status := self.registers[core].read("STATUS")) & Status.DONE:
                     self._collect(
                         self.registers[core], self._outcomes[core], failed=bool(status & Status.ERROR)
                     )
                     self.turns.running.remove(core)
+                    self.registers[core].write("CONTROL", Control.ACKNOWLEDGE)
 
     def _collect(self, own: Registers, outcome: Outcome, *, failed: bool) -> None:
         if failed:
@@ -126,7 +127,6 @@ class Driver:
             elif self.config.cores == 1:
                 # A simulator's harness counts from outside, so its figure includes the start command itself.
                 counters["cycles"] = getattr(self.device, "job_cycles", counters["cycles"])
-        own.write("CONTROL", Control.ACKNOWLEDGE)
         outcome.span = outcome.span[0], self._cycle()
 
     def _cycle(self) -> int | None:

@@ -1,58 +1,17 @@
 """A queue of frames, spread over the cores of one or more devices."""
 
+import _thread
 import collections
+import contextlib
 import functools
-import threading
 from collections.abc import Callable, Collection, Sequence
-from concurrent import futures
-from concurrent.futures import Future
+from concurrent.futures import CancelledError, Future
 from dataclasses import dataclass, field
-from typing import Any, TypeVar
+from typing import Any
 
 from .errors import InvalidError
 from .turns import Ticket, Turns
-
-T = TypeVar("T")
-
-
-class _Waiters(list):
-    """A future's `_waiters`, to which `concurrent.futures.wait` and `as_completed` append themselves."""
-
-    def __init__(self, notify: Callable[[], None]) -> None:
-        super().__init__()
-        self._notify = notify
-
-    def append(self, waiter: object) -> None:
-        super().append(waiter)
-        self._notify()
-
-
-class AwaitedFuture(Future[T]):
-    """Calls `notify` at every way of waiting for it, since a simulated clock runs only for those who wait."""
-
-    def __init__(self, notify: Callable[[], None]) -> None:
-        super().__init__()
-        self._notify, self._waiters = notify, _Waiters(notify)
-
-    def result(self, timeout: float | None = None) -> T:
-        self._notify()
-        return super().result(timeout)
-
-    def exception(self, timeout: float | None = None) -> BaseException | None:
-        self._notify()
-        return super().exception(timeout)
-
-    def done(self) -> bool:
-        self._notify()
-        return super().done()
-
-    def running(self) -> bool:
-        self._notify()
-        return super().running()
-
-    def add_done_callback(self, fn: Callable[[Future[T]], object]) -> None:
-        self._notify()
-        super().add_done_callback(fn)
+from .waiting import AwaitedFuture, Condition
 
 
 @dataclass(eq=False)
@@ -94,15 +53,14 @@ class FrameQueue:
             _Device(number, turns, collections.deque() if self._dealt else common)
             for number, turns in enumerate(devices)
         ]
-        self._lock = threading.RLock()
-        self._changed = threading.Condition(self._lock)
+        self._changed = Condition()
         # A frame gives up its place before its future is set, since a callback may wait for other frames.
         self._unended: set[Frame] = set()
         self._unset: set[Frame] = set()
         self._closed = False
 
     def put(self, work: Callable[[int, Ticket], Any]) -> Frame:
-        with self._lock:
+        with self._changed:
             if self._closed:
                 raise InvalidError("the program or its context is closed")
             device, ticket = (
@@ -126,7 +84,7 @@ class FrameQueue:
 
     def wait_for_room(self) -> None:
         """Until a further frame could be begun at once. It awaits no frame in particular."""
-        with self._lock:
+        with self._changed:
             self._changed.wait_for(
                 lambda: len(self._unended) < sum(each.most_active for each in self._devices)
             )
@@ -134,22 +92,22 @@ class FrameQueue:
     def abandon(self, frames: Collection[Frame]) -> None:
         """Cancels the frames, and returns when none of them runs."""
         self._cancel(frames)
-        futures.wait(frame.future for frame in frames)
+        _wait(frames)
 
     def close(self, *, abandon: bool) -> None:
         """Takes no more frames, and finishes or abandons those that it has. Ctrl-C abandons them."""
-        with self._lock:
+        with self._changed:
             self._closed, frames = True, list(self._unset)
         try:
             if not abandon:
-                futures.wait(frame.future for frame in frames)
+                _wait(frames)
         finally:
             self.abandon(frames)
 
     def _cancel(self, frames: Collection[Frame]) -> None:
         for frame in frames:
             frame.future.cancel()
-        with self._lock:
+        with self._changed:
             for frame in frames:
                 if not self._dropped(frame) and frame.device is not None:
                     frame.device.turns.cancel(frame.ticket)
@@ -166,12 +124,11 @@ class FrameQueue:
                 frame.device = device
                 device.turns.join(frame.ticket, awaited=True)
             device.active.add(frame)
-            threading.Thread(
-                target=self._run, args=(frame, device), name="opendpu frame", daemon=True
-            ).start()
+            # `Thread.start` waits for a handshake, which costs time and which Ctrl-C can leave stuck.
+            _thread.start_new_thread(self._run, (frame, device))
 
     def _run(self, frame: Frame, device: _Device) -> None:
-        with self._lock:
+        with self._changed:
             if frame.ended or not frame.future.set_running_or_notify_cancel():
                 self._unset.discard(frame)
                 self._end(frame)
@@ -181,11 +138,11 @@ class FrameQueue:
             settle = functools.partial(frame.future.set_result, frame.work(device.number, frame.ticket))
         except BaseException as error:
             settle = functools.partial(frame.future.set_exception, error)
-        with self._lock:
+        with self._changed:
             self._end(frame)
             self._admit()
         settle()
-        with self._lock:
+        with self._changed:
             self._unset.remove(frame)
 
     def _dropped(self, frame: Frame) -> bool:
@@ -203,3 +160,9 @@ class FrameQueue:
         frame.ended = True
         self._unended.discard(frame)
         self._changed.notify_all()
+
+
+def _wait(frames: Collection[Frame]) -> None:
+    for frame in frames:
+        with contextlib.suppress(CancelledError):
+            frame.future.exception()

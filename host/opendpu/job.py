@@ -14,6 +14,7 @@ from .errors import InvalidError
 from .executable import IMAGE_REGION, Binding, Executable
 from .memory import Buffer, Memory
 from .turns import Ticket
+from .waiting import Condition
 
 
 class Job:
@@ -38,8 +39,7 @@ class Job:
         bindings = executable.inputs | executable.outputs
         self._borrowed = {bindings[name].region: name for name in borrowed}
         self._offsets, nbytes = workspace_layout(executable, *self._borrowed)
-        self._lock, self._closed = threading.RLock(), False
-        self._idle = threading.Condition(self._lock)
+        self._idle, self._closed = Condition(), False
         self._users: set[int] = set()
         self._image = memory.malloc(executable.region_bytes[IMAGE_REGION])
         try:
@@ -95,7 +95,7 @@ class Job:
 
     def close(self) -> None:
         """Waits for the runs that other threads have begun."""
-        with self._lock:
+        with self._idle:
             self._closed = True
             self._idle.wait_for(lambda: self._users <= {threading.get_ident()})
             with contextlib.suppress(InvalidError):  # closed before, or freed with its context
@@ -110,7 +110,7 @@ class Job:
 
     @contextlib.contextmanager
     def _core(self, ticket: Ticket | None) -> Iterator[tuple[int, Buffer]]:
-        with self._lock:
+        with self._idle:
             if self._closed or self._image not in self._memory:
                 raise InvalidError("the job or its context is closed")
             self._users.add(threading.get_ident())
@@ -118,7 +118,7 @@ class Job:
             with self._driver.turns.core(ticket) as core, self._driver.workspaces.use(core) as workspace:
                 yield core, workspace
         finally:
-            with self._lock:
+            with self._idle:
                 self._users.discard(threading.get_ident())
                 self._idle.notify_all()
 

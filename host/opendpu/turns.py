@@ -7,11 +7,12 @@ from concurrent.futures import CancelledError
 from dataclasses import dataclass
 
 from .errors import InvalidError
+from .waiting import Condition
 
 
 @dataclass(eq=False)
 class Ticket:
-    """A place in the line for `jobs` jobs, which run one after another."""
+    """A place in the line for `jobs` more jobs, which run one after another."""
 
     jobs: int
     core: int | None = None
@@ -30,10 +31,8 @@ class Turns:
 
     def __init__(self, cores: int, *, simulated: bool) -> None:
         self.cores, self.simulated = cores, simulated
-        # Entered directly: Ctrl-C within a Condition's own `__enter__` would leave it held.
-        self.lock = threading.RLock()
-        self._changed = threading.Condition(self.lock)
-        # The cores whose jobs have started, and have not been seen to end. Change it under `lock`.
+        self.changed = Condition()
+        # The cores whose jobs have started, and have not been seen to end. Change it under `changed`.
         self.running: set[int] = set()
         self._line: dict[Ticket, None] = {}
         self._awaited: set[Ticket] = set()
@@ -43,63 +42,59 @@ class Turns:
 
     def join(self, ticket: Ticket, *, awaited: bool) -> None:
         """Whoever joins the line must `leave` it."""
-        with self.lock:
+        with self.changed:
             if ticket.jobs:
                 self._line[ticket] = None
             if awaited:
                 self.await_(ticket)
 
     def await_(self, ticket: Ticket) -> None:
-        with self.lock:
+        with self.changed:
             if ticket in self._line and ticket not in self._awaited:
                 self._awaited.add(ticket)
-                self._changed.notify_all()
+                self.changed.notify_all()
 
     def cancel(self, ticket: Ticket) -> None:
         """Its thread gets a `CancelledError` in place of a core, or of its job's end."""
-        with self.lock:
+        with self.changed:
             ticket.cancelled = True
-            self._changed.notify_all()
+            self.changed.notify_all()
 
     def leave(self, ticket: Ticket) -> None:
-        with self.lock:
+        with self.changed:
             self._line.pop(ticket, None)
             self._awaited.discard(ticket)
-            self._changed.notify_all()
+            self.changed.notify_all()
 
     @contextlib.contextmanager
     def core(self, ticket: Ticket | None = None) -> Iterator[int]:
         """Holds a core for one of the ticket's jobs. A caller without a ticket joins the end of the line."""
         own = ticket or Ticket(1)
         try:
-            with self.lock:
+            with self.changed:
                 if ticket is None:
                     self.join(own, awaited=True)
                 own.thread = threading.get_ident()
-                self._changed.wait_for(lambda: self._goes_on(own) and self._is_next(own))
+                self.changed.wait_for(lambda: self._goes_on(own) and self._is_next(own))
                 own.core = core = min(set(range(self.cores)) - self._holders.keys())
-                self._holders[core] = own
-                self._changed.notify_all()
+                self._holders[core], own.jobs = own, own.jobs - 1
+                self.changed.notify_all()
             yield core
+            # Also here, so that Ctrl-C within either release leaves the other.
+            self._release(own, leaving=ticket is None)
         finally:
-            with self.lock:
-                if own.core is not None:
-                    self._holders.pop(own.core, None)
-                own.core, own.thread, own.jobs = None, None, own.jobs - 1
-                if not own.jobs:
-                    self.leave(own)
-                self._changed.notify_all()
+            self._release(own, leaving=ticket is None)
 
     def started(self, core: int) -> None:
-        with self.lock:
+        with self.changed:
             self.running.add(core)
-            self._changed.notify_all()
+            self.changed.notify_all()
 
     def watch(self, core: int) -> bool:
         """False once the core's job has ended. True if the caller is to watch all cores, until `unwatch`."""
-        with self.lock:
+        with self.changed:
             ticket = self._holders[core]
-            self._changed.wait_for(
+            self.changed.wait_for(
                 lambda: core not in self.running or (self._goes_on(ticket) and self._clock_may_run())
             )
             if core in self.running:
@@ -107,19 +102,27 @@ class Turns:
             return core in self.running
 
     def unwatch(self, core: int) -> None:
-        with self.lock:
+        with self.changed:
             if self._watcher == core:
                 self._watcher = None
-            self._changed.notify_all()
+            self.changed.notify_all()
 
     def close(self) -> None:
         """Ends every job with an error, and returns when no other thread holds a core."""
-        with self.lock:
+        with self.changed:
             self._closed = True
-            self._changed.notify_all()
-            self._changed.wait_for(
+            self.changed.notify_all()
+            self.changed.wait_for(
                 lambda: {each.thread for each in self._holders.values()} <= {threading.get_ident()}
             )
+
+    def _release(self, ticket: Ticket, *, leaving: bool) -> None:
+        with self.changed:
+            self._holders = {core: each for core, each in self._holders.items() if each is not ticket}
+            ticket.core = ticket.thread = None
+            if leaving or not ticket.jobs:
+                self.leave(ticket)
+            self.changed.notify_all()
 
     def _goes_on(self, ticket: Ticket) -> bool:
         if ticket.cancelled:

@@ -44,9 +44,9 @@ class Workspaces:
                 self._in_use.add(core)
             yield self._buffers[core]
         finally:
+            self._in_use.discard(core)
             # A want of memory is for the next job to report, not for one that has run.
             with self._lock, contextlib.suppress(DeviceError):
-                self._in_use.discard(core)
                 self._fit()
 
     def close(self) -> None:

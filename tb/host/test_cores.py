@@ -8,12 +8,13 @@ import subprocess
 import sys
 import threading
 import time
+import traceback
 from concurrent import futures
 
 import numpy as np
 import pytest
 
-from opendpu import Config, Context, DeviceError, DeviceGroup, InvalidError
+from opendpu import Config, Context, DeviceError, DeviceGroup, InvalidError, frame_queue
 from opendpu.compiler import compile_model
 from opendpu.devices import open_device
 from opendpu.devices.model import ModelDevice
@@ -57,11 +58,15 @@ def split():
 
 @pytest.fixture(autouse=True)
 def _no_thread_is_left():
+    def frames_run():
+        stacks = map(traceback.extract_stack, sys._current_frames().values())
+        return any(stack[0].filename == frame_queue.__file__ for stack in stacks)
+
     yield
-    for thread in threading.enumerate():
-        if thread.name == "opendpu frame":
-            thread.join(PATIENCE)
-            assert not thread.is_alive()
+    deadline = time.monotonic() + PATIENCE
+    while frames_run():
+        assert time.monotonic() < deadline
+        time.sleep(0.01)
 
 
 @pytest.fixture(params=["model", "sim"])

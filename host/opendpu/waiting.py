@@ -1,0 +1,68 @@
+"""A condition that Ctrl-C cannot leave locked, and a future that knows when it is waited for."""
+
+import threading
+from collections.abc import Callable
+from concurrent.futures import Future
+from typing import Any, TypeVar
+
+T = TypeVar("T")
+
+
+class Condition(threading.Condition):
+    """The standard one takes and drops its lock within Python functions, where Ctrl-C can come between."""
+
+    def __init__(self) -> None:
+        self._own: Any = threading.RLock()
+        super().__init__(self._own)
+
+    # `with` then calls the lock's own methods.
+    __enter__: Any = property(lambda self: self._own.__enter__)
+    __exit__: Any = property(lambda self: self._own.__exit__)
+
+    def wait(self, timeout: float | None = None) -> bool:
+        try:
+            return super().wait(timeout)
+        except KeyboardInterrupt:
+            if not self._own._is_owned():
+                self._own.acquire()
+            raise
+
+
+class _Waiters(list):
+    """A future's `_waiters`, to which `concurrent.futures.wait` and `as_completed` append themselves."""
+
+    def __init__(self, notify: Callable[[], None]) -> None:
+        super().__init__()
+        self._notify = notify
+
+    def append(self, waiter: object) -> None:
+        super().append(waiter)
+        self._notify()
+
+
+class AwaitedFuture(Future[T]):
+    """Calls `notify` at every way of waiting for it, since a simulated clock runs only for those who wait."""
+
+    def __init__(self, notify: Callable[[], None]) -> None:
+        super().__init__()
+        self._notify, self._waiters, self._condition = notify, _Waiters(notify), Condition()
+
+    def result(self, timeout: float | None = None) -> T:
+        self._notify()
+        return super().result(timeout)
+
+    def exception(self, timeout: float | None = None) -> BaseException | None:
+        self._notify()
+        return super().exception(timeout)
+
+    def done(self) -> bool:
+        self._notify()
+        return super().done()
+
+    def running(self) -> bool:
+        self._notify()
+        return super().running()
+
+    def add_done_callback(self, fn: Callable[[Future[T]], object]) -> None:
+        self._notify()
+        super().add_done_callback(fn)

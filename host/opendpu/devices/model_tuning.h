@@ -13,4 +13,7 @@
 
 // The model's `if`s are the enables of registers and RAMs, thousands of them, and most are off. With their
 // bodies out of line, a cycle takes few jumps.
+// A model with tracing reads standard headers after this one, which the macro would break.
+#if !VM_TRACE
 #define if(...) if (__builtin_expect(bool(__VA_ARGS__), 0))
+#endif

@@ -2,8 +2,12 @@
 
 import itertools
 from collections.abc import Sequence
+from typing import Any
 
-from .graph import Piece, Shape
+import numpy as np
+
+from .fixedpoint import to_scale
+from .graph import Conv, Piece, Requant, Shape, Window
 
 Arrangement = tuple[Shape, tuple[Piece, ...]]
 
@@ -59,6 +63,30 @@ def space_to_depth(shape: Shape, block: tuple[int, int]) -> Arrangement:
         for n, (y, x) in enumerate(_cells(block))
     )
     return _with(part, 2, shape[2] * block[0] * block[1]), tuple(pieces)
+
+
+def picking(depth: int, channels: Sequence[int] | np.ndarray) -> dict[str, Any]:
+    """The fields of a 1x1 `Conv` that takes these channels. It is quicker than many copies of a few."""
+    weights = np.equal.outer(np.arange(depth), channels).astype(np.int8)[np.newaxis, np.newaxis]
+    count = len(channels)
+    return {"weights": weights, "bias": np.zeros(count, np.int32), "requant": Requant(to_scale(1, count))}
+
+
+def picked_channels(op: Conv) -> np.ndarray | None:
+    """The channels, if the convolution is one that `picking` gives."""
+    plain = (op.window, op.groups, op.input_zero_point, op.weight_zero_point) == (Window(), 1, 0, 0)
+    if not plain or op.weights is None or (own := op.requant) is None or own.negative_scale or op.bias.any():
+        return None
+    channels = op.weights[0, 0].argmax(0)
+    wanted = picking(op.weights.shape[2], channels)
+    one = wanted["requant"].scale
+    pairs = (
+        (op.weights, wanted["weights"]),
+        (own.scale.multiplier, one.multiplier),
+        (own.scale.shift, one.shift),
+    )
+    unclamped = (own.zero_point, own.minimum, own.maximum) == (0, -128, 127)
+    return channels if unclamped and all(itertools.starmap(np.array_equal, pairs)) else None
 
 
 def _cells(block: tuple[int, int]) -> list[tuple[int, int]]:

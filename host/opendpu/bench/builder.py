@@ -88,14 +88,7 @@ class Builder:
     def pick(self, channels: range, x: str) -> str:
         """Some of the channels, as the compiler selects them: by a convolution with weights of 0 and 1."""
         height, width, depth = self.shape(x)
-        return self._emit(
-            g.Conv,
-            (x,),
-            (height, width, len(channels)),
-            weights=np.equal.outer(range(depth), channels).astype(np.int8)[np.newaxis, np.newaxis],
-            bias=np.zeros(len(channels), np.int32),
-            requant=g.Requant(to_scale(1, len(channels))),
-        )
+        return self._emit(g.Conv, (x,), (height, width, len(channels)), **arrange.picking(depth, channels))
 
     def max_pool(self, kernel: int, stride: int, padding: Padding | None = None, *, x: str = "") -> str:
         x, window = x or self.last, self._window(x, kernel, stride, padding)

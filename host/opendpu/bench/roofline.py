@@ -4,10 +4,9 @@ import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-import numpy as np
-
 from opendpu_hdl.config import Config
 
+from ..arrange import picked_channels
 from ..graph import Conv, Depthwise, Graph, Op, Weighted
 from ..memory_timing import memory_of
 
@@ -56,11 +55,7 @@ def joint_roofline(graphs: Sequence[Graph], config: Config) -> tuple[int, str]:
 
 def useful_macs(graph: Graph, op: Op) -> int:
     """The operator's MACs, or none for a convolution by which the compiler only selects channels."""
-    if isinstance(op, Conv) and op.weights is not None and op.weights.shape[2] > 1:
-        channels = op.weights.shape[3]
-        if np.count_nonzero(op.weights) == channels == np.count_nonzero(op.weights == 1):
-            return 0
-    return graph.op_macs(op)
+    return 0 if isinstance(op, Conv) and picked_channels(op) is not None else graph.op_macs(op)
 
 
 def _parameter_bytes(op: Weighted) -> int:

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from .. import graph as g
-from ..fixedpoint import to_scale
+from ..arrange import picking
 from ..frontend import layout
 from ..frontend.network import Node
 from . import pieces
@@ -97,13 +97,7 @@ def pick_channels(builder: Builder, node: Node, source: str, channels: np.ndarra
     """A 1x1 convolution whose weights are 0 and 1."""
     height, width, depth = builder.tensors[source].shape
     return builder.emit(
-        g.Conv,
-        node,
-        (source,),
-        g.Tensor((height, width, len(channels))),
-        weights=np.equal.outer(np.arange(depth), channels).astype(np.int8)[np.newaxis, np.newaxis],
-        bias=np.zeros(len(channels), np.int32),
-        requant=g.Requant(to_scale(1, len(channels))),
+        g.Conv, node, (source,), g.Tensor((height, width, len(channels))), **picking(depth, channels)
     )
 
 

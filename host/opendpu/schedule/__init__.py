@@ -6,30 +6,28 @@ from opendpu_hdl.config import TABLE_ROWS, Config
 from opendpu_hdl.isa import WAITED
 
 from ..executable import IMAGE_REGION, Binding, Executable
-from ..graph import Add, Arrange, Conv, Graph, Lookup, Op
+from ..graph import Add, Graph, Lookup
 from ..memory_timing import without_memory
 from ..verify import verify
-from .arrange_layer import ArrangeLayer
-from .array_layer import ArrayLayer
 from .assembler import Assembler
+from .channels import simplified
+from .engines import layer_of
 from .homes import Homes
-from .layer import Layer
 from .linker import Pool, link
-from .panel_layer import PanelLayer
-from .search import search
+from .search import Search
 from .timeline import Timeline
-from .vector_layer import VectorLayer
 
 
 def schedule(graph: Graph, config: Config) -> Executable:
     verify(graph)
+    macs, (graph, numbers) = graph.macs, simplified(graph)
     pool = Pool()
     homes = Homes.at_start(
         graph, {name: pool.add(value.tobytes()) for name, value in graph.constants.items()}
     )
     has_tables = any(isinstance(op, Add | Lookup) for op in graph.ops)
     empty = Assembler(config, homes, table_rows=2 * TABLE_ROWS * has_tables)
-    assembler = search(graph, [_layer(graph, op, config) for op in graph.ops], empty)
+    assembler = Search(graph, [layer_of(graph, op, config) for op in graph.ops]).best(empty)
 
     entries, timeline = assembler.entries(), Timeline(config)
     for entry in entries:
@@ -41,7 +39,6 @@ def schedule(graph: Graph, config: Config) -> Executable:
         {name: Binding(*homes[name], graph.tensors[name]) for name in names}
         for names in (graph.inputs, graph.outputs)
     )
-    numbers = {op.output: number for number, op in enumerate(graph.ops)}
     computations = [
         (WAITED[step.queue], numbers[name], step.cost.taps) for _, step, name, _ in entries if name
     ]
@@ -52,16 +49,7 @@ def schedule(graph: Graph, config: Config) -> Executable:
         tuple(region_bytes),
         inputs,
         outputs,
-        graph.macs,
+        macs,
         round(timeline.finish()[1]),
         np.array(computations, np.int64),
     )
-
-
-def _layer(graph: Graph, op: Op, config: Config) -> Layer:
-    match op:
-        case Conv():
-            return (PanelLayer if op.weights is None else ArrayLayer)(graph, op, config)
-        case Arrange():
-            return ArrangeLayer(graph, op, config)
-    return VectorLayer(graph, op, config)

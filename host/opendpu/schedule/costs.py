@@ -39,6 +39,8 @@ class Cost(NamedTuple):
     pixels: int = 0
     planes: int = 0
     weight_bytes: int = 0
+    bus_share: float = 1  # what its weights get beside a load, once they are urgent
+    gathers: bool = False  # it starts once all its weights have landed
 
     def then(self, other: "Cost", times: int = 1) -> "Cost":
         return Cost(
@@ -60,11 +62,9 @@ def bus_cycles(config: Config, run_bytes: int, runs: int = 1, stride_bytes: int 
     # The others start at any multiple of `unit` within a beat.
     unit = min(beat_bytes, stride_bytes & -stride_bytes or beat_bytes)
     beats = (ceil_div(run_bytes, unit) * unit + beat_bytes - unit) / beat_bytes
-    bursts = (
-        1
-        + (run_bytes - unit if runs > 1 else run_bytes - 1 - (run_bytes - 1) % config.burst_bytes)
-        / config.burst_bytes
-    )
+    # On average a run crosses a boundary of bursts for each of their lengths; the first starts on one.
+    crossings = (run_bytes - unit) / config.burst_bytes if runs > 1 else (run_bytes - 1) // config.burst_bytes
+    bursts = 1 + crossings
     return round(runs * max(beats * memory.beat_cycles + memory.burst_cycles * bursts, ADDRESS_CYCLES))
 
 

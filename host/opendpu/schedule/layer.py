@@ -54,6 +54,8 @@ class Layer(abc.ABC):
     queue: isa.Opcode
     # Tiles are cut at multiples of this many output channels.
     channel_unit: int
+    # Each element of the result comes from the same element of each input.
+    elementwise = False
     # The cycles that it is worth to hand a run of channels to the next layer sooner.
     chunk_cycles = 12
 

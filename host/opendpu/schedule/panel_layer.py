@@ -63,7 +63,8 @@ class PanelLayer(ArrayLayer):
         if groups < 2 or task.part.shape[:2] != (1, 1) or (task.part != self.kernel and groups < needed):
             return 0, 0
         cost = self._piece_cost(task.box.shape, task.part.shape, True, True, False)
-        if cost.bus <= max(cost.engine, cost.output):
+        moved = rows * columns * (channels * self.result.item_bytes + task.part.shape[2])
+        if cost.bus + bus_cycles(config, moved) <= max(cost.engine, cost.output):
             return 0, 0
         return groups, (ring_words // groups - self._planes) // config.rows * config.rows
 
@@ -80,7 +81,11 @@ class PanelLayer(ArrayLayer):
         # The instructions come over the same bus.
         fetched = isa.words(isa.Array, config) + (1 + last) * panels * isa.words(isa.Weights, config)
         bus = panels * bus_cycles(config, *runs) + bus_cycles(config, isa.WORD_BYTES * fetched)
-        return cost._replace(bus=bus, engine=cost.engine + GATHER_CYCLES * interleaved)
+        # They take turns with a load's long bursts.
+        share = min(runs[0], config.burst_bytes) / (min(runs[0], config.burst_bytes) + config.burst_bytes)
+        return cost._replace(
+            bus=bus, bus_share=share, engine=cost.engine + GATHER_CYCLES * interleaved, gathers=interleaved
+        )
 
     def _end_to_end(self, width: int) -> bool:
         """Whether a panel is whole rows of whole words, which come in long bursts."""

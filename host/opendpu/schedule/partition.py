@@ -1,6 +1,8 @@
 """The ways to cut a graph into cascades and tiled layers, each with a rough figure for its cycles."""
 
 import collections
+import heapq
+import math
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
@@ -8,17 +10,20 @@ import numpy as np
 
 from opendpu_hdl.isa import Opcode
 
+from ..errors import NotSupportedError
 from ..graph import Graph
 from .cascade import Cascade, Stream
 from .costs import COMPUTE_LATENCY, TRANSFER_LATENCY, Cost, bus_cycles, pipelined
+from .engines import balanced
 from .geometry import round_up
 from .layer import Layer
 from .stripes import MOST_CHUNKED_STEPS
-from .tiling import Tiling, best_tiling
+from .tiling import Tiling, tilings
 
 Plan = Cascade | Tiling
 
 MAX_CASCADE_LAYERS = 12
+MAX_TILED_LAYERS = 4
 # A tensor whose last reader is further off than this many layers goes through external memory.
 MAX_KEPT_LAYERS = 12
 STEP_COUNTS = (1, 2, 3, 4, 5, 7, 10, 14, 19, 28, 38, 56, 80, 112, 160, 224, 320, 448, 640, 1024, 2048, 4096)
@@ -27,7 +32,7 @@ SMALL_STRIPE_BYTES = 256
 BUFFER_ALIGNMENT = 16
 # A layer that a cascade runs within this factor of its engine's time is not worth tiling.
 GOOD_ENOUGH = 1.04
-# Counts of steps that are remembered for the same layers.
+# How many plans are remembered for the same layers.
 VARIANTS = 3
 
 
@@ -45,6 +50,7 @@ Routes = dict[Cut, dict[Cut, list[Plan]]]
 class Partitioner:
     def __init__(self, graph: Graph, layers: Sequence[Layer]) -> None:
         self._graph, self._layers, self._config = graph, layers, layers[0].config
+        self._balanced = balanced(graph, layers)
         self._last_read = {name: position for position, layer in enumerate(layers) for name in layer.inputs}
         # The tensors that may stay on chip across the cut before each layer.
         self._crossing: list[set[str]] = [set() for _ in range(len(layers) + 1)]
@@ -64,28 +70,47 @@ class Partitioner:
         for end, layer in enumerate(self._layers, 1):
             height = max(tensor.shape[0] for tensor in (layer.result, layer.sources[0]))
             size = max(layer.result.nbytes, layer.sources[0].nbytes)
+            first = max(0, end - MAX_CASCADE_LAYERS)
+            usual, relieved = self._layers[first:end], self._balanced[first:end]
             for steps in STEP_COUNTS:
-                for start, stop, cascade in self._cascades(end, steps):
+                for start, stop, cascade in self._cascades(usual, end, steps):
                     self._offer(start, stop, cascade)
+                for start, stop, cascade in self._cascades(relieved, end, steps) if relieved != usual else ():
+                    if cascade.layers != self._layers[start.position : end]:
+                        self._offer(start, stop, cascade)
                 if steps >= height or size < steps * SMALL_STRIPE_BYTES:
                     break
-            before, after = Cut(end - 1, True), Cut(end, True)
             if Cut(end, False) in self._best:
-                self._offer(Cut(end, False), after, self._flush(end))
-            ideal = self._best[before] + GOOD_ENOUGH * self._ideal(layer)
-            if after not in self._routes[before] or (
-                layer.queue == Opcode.ARRAY and self._best[after] > ideal
-            ):
-                self._offer(before, after, best_tiling(layer))
+                self._offer(Cut(end, False), Cut(end, True), self._flush(end))
+            self._offer_tilings(end)
         return self._routes
 
-    def _offer(self, start: Cut, stop: Cut, plan: Plan) -> None:
+    def _offer_tilings(self, end: int) -> None:
+        """Of the layer before `end`, and of an ARRAY layer with all after it, if those are element-wise."""
+        layer, stop = self._layers[end - 1], Cut(end, True)
+        if stop not in self._routes[Cut(end - 1, True)]:
+            if not (found := tilings([layer])):
+                room = f"{self._config.activation_bytes:,} bytes on chip"
+                raise NotSupportedError(f"layer {layer.name!r}: one pixel exceeds the {room}")
+            self._offer(Cut(end - 1, True), stop, *found)
+            if layer.queue == Opcode.ARRAY:
+                return
+        for start in reversed(range(max(0, end - MAX_TILED_LAYERS), end)):
+            first, *rest = layers = self._layers[start:end]
+            if any(self._leaves(each.output, end, frozenset()) for each in layers[:-1]):
+                return
+            if first.queue == Opcode.ARRAY and all(each.result == first.result for each in rest):
+                ideal = self._best[Cut(start, True)] + GOOD_ENOUGH * self._ideal(first)
+                if self._best[stop] > ideal and (found := tilings(layers)):
+                    self._offer(Cut(start, True), stop, *found)
+            if not first.elementwise:
+                return
+
+    def _offer(self, start: Cut, stop: Cut, *offers: Plan) -> None:
         if start in self._best:
-            self._best[stop] = min(self._best.get(stop, np.inf), self._best[start] + plan.cycles)
             plans = self._routes[start][stop]
-            plans.append(plan)
-            plans.sort(key=lambda plan: plan.cycles)
-            del plans[VARIANTS:]
+            plans[:] = heapq.nsmallest(VARIANTS, (*plans, *offers), key=lambda plan: plan.cycles)
+            self._best[stop] = min(self._best.get(stop, math.inf), self._best[start] + plans[0].cycles)
 
     def _ideal(self, layer: Layer) -> int:
         return max(
@@ -99,8 +124,8 @@ class Partitioner:
         cycles = sum(self._moved[name] for name in stored) + TRANSFER_LATENCY
         return Cascade((), 4, streams, (), stored, kept, cycles)
 
-    def _cascades(self, end: int, steps: int) -> Iterator[tuple[Cut, Cut, Cascade]]:
-        """Every cascade of so many steps that fits and ends at `end`, with its two cuts."""
+    def _cascades(self, chain: Sequence[Layer], end: int, steps: int) -> Iterator[tuple[Cut, Cut, Cascade]]:
+        """Every cascade of so many steps that fits and ends `chain` at `end`, with its two cuts."""
         tensors, room_bytes = self._graph.tensors, self._config.activation_bytes
         # Of the tensors that no layer so far has made.
         readers: dict[str, list[tuple[np.ndarray, np.ndarray]]] = collections.defaultdict(list)
@@ -109,8 +134,7 @@ class Partitioner:
         # Of each engine's cycles, those of the first or the last task of each layer.
         exposed = dict.fromkeys(work, 0.0)
         made_bytes = 0
-        for start in reversed(range(max(0, end - MAX_CASCADE_LAYERS), end)):
-            layer = self._layers[start]
+        for start, layer in zip(reversed(range(end)), reversed(chain), strict=False):
             if not readers.pop(layer.output, None):
                 streams[layer.output] = Stream.paced(layer.result, steps, [])
             stream = streams[layer.output]
@@ -137,7 +161,7 @@ class Partitioner:
                 max(array.engine, vector.engine) + min(exposed.values()), array.output + vector.output
             )
 
-            layers, own = self._layers[start:end], dict(streams)
+            layers, own = chain[start - end :], dict(streams)
             for kept_in, kept_out, kept in self._keepings(start, end):
                 sizes = [stream.ring_bytes for name, stream in own.items() if name not in kept]
                 sizes += (tensors[name].nbytes for name in kept)

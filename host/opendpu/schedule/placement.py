@@ -1,5 +1,6 @@
 """Gives a cascade's rings their addresses in activation memory."""
 
+import itertools
 from collections.abc import Mapping
 from typing import NamedTuple
 
@@ -48,11 +49,9 @@ class Placer:
         self._output_share = {layer.output: layer.whole.output / plan.cycles for layer in plan.layers}
         self._uses = {name: self._readers(name, links) for name in names}
 
-    def views(self) -> dict[str, View] | None:
-        """None if the tensors that stay on chip leave too scattered a space."""
+    def views(self) -> dict[str, View]:
+        """Empty if the tensors that stay on chip leave too scattered a space."""
         blocks = self._arrange(freely=True) or self._arrange(freely=False)
-        if not blocks:
-            return None
         tensors = {name: self._graph.tensors[name] for name in blocks}
         return {
             name: View(blocks[name].start, Box.whole(tensor.shape), self._rows[name], tensor.item_bytes, name)
@@ -66,22 +65,20 @@ class Placer:
             rows = {
                 name: min(int(factor * self._rows[name]), each.shape[0]) for name, each in tensors.items()
             }
-            if (
-                sum(rows[name] * each.row_bytes for name, each in tensors.items())
-                <= self._config.activation_bytes * WIDENED_SHARE
-            ):
+            nbytes = sum(rows[name] * each.row_bytes for name, each in tensors.items())
+            if nbytes <= self._config.activation_bytes * WIDENED_SHARE:
                 self._rows = rows
                 return
 
     def _readers(self, name: str, links: Links) -> list[_Use]:
-        plan, uses = self._plan, []
-        for layer in links.readers[name]:
-            inside = layer in plan.layers
-            if inside or (name in plan.kept and name not in self._earlier):
-                position = plan.layers.index(layer) if inside else len(plan.layers)
-                uses.append(
-                    _Use(position, layer.queue == Opcode.ARRAY, layer.whole.taps // len(layer.inputs))
-                )
+        plan = self._plan
+        readers = [(position, layer) for position, layer in enumerate(plan.layers) if name in layer.inputs]
+        if name in plan.kept and name not in self._earlier:
+            readers += ((len(plan.layers), layer) for layer in links.readers[name][len(readers) :])
+        uses = [
+            _Use(position, layer.queue == Opcode.ARRAY, layer.whole.taps // len(layer.inputs))
+            for position, layer in readers
+        ]
         if name in plan.stored:
             cycles = 2 * self._graph.tensors[name].nbytes // self._config.activation_row_bytes
             uses.append(_Use(len(plan.layers), False, cycles))
@@ -89,17 +86,11 @@ class Placer:
 
     def _meeting(self, name: str, other: str) -> float:
         """The cycles that would be lost if both lay in one bank."""
-        return (
-            self._writing(name, other)
-            + self._writing(other, name)
-            + sum(
-                min(a.cycles, b.cycles)
-                * (DISTANT_SHARE if self._plan.steps == 1 and abs(a.position - b.position) > 1 else 1)
-                for a in self._uses[name]
-                for b in self._uses[other]
-                if a.array != b.array
-            )
-        )
+        cycles = self._writing(name, other) + self._writing(other, name)
+        for a, b in itertools.product(self._uses[name], self._uses[other]):
+            distant = self._plan.steps == 1 and abs(a.position - b.position) > 1
+            cycles += (a.array != b.array) * min(a.cycles, b.cycles) * (DISTANT_SHARE if distant else 1)
+        return cycles
 
     def _writing(self, loaded: str, made: str) -> float:
         """The cycles for which a load would hold the bus while it waits for the output stage."""
@@ -107,7 +98,7 @@ class Placer:
             return 0
         return self._graph.tensors[loaded].nbytes / self._config.beat_bytes * self._output_share[made]
 
-    def _arrange(self, *, freely: bool) -> dict[str, range] | None:
+    def _arrange(self, *, freely: bool) -> dict[str, range]:
         """Unless `freely`, buffers go only to the ends of gaps."""
         plan, end = self._plan, self._config.activation_bytes
         bank_bytes = end // ACTIVATION_BANKS
@@ -118,7 +109,8 @@ class Placer:
         }
         made = [layer.output for layer in plan.layers]
         blocks = {
-            name: range(at := self._earlier[name].start, at + sizes[name]) for name in plan.kept - {*made}
+            name: range(at := self._earlier[name].start, at + sizes[name])
+            for name in sorted(plan.kept - {*made})
         }
         stale = [block for name, block in self._earlier.items() if name not in blocks]
         edges = {
@@ -138,7 +130,7 @@ class Placer:
                         if gap.start <= at <= gap.stop - size
                     )
             if not options:
-                return None
+                return {}
             meetings = [
                 (self._meeting(name, other) / size / len(block), block) for other, block in blocks.items()
             ]

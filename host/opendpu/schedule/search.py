@@ -1,7 +1,6 @@
 """Chooses among the partition's routes, by running the likeliest on the cycle model."""
 
-import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from typing import NamedTuple
 
 from ..graph import Graph
@@ -14,8 +13,8 @@ from .placement import Placer
 from .stripes import Links
 
 # The most plans that are run from one cut.
-MOST_TRIES = 6
-# A plan is not run unless its rough figure promises to gain this share of its cycles.
+MOST_TRIES = 9
+# A plan is not run unless its rough figure promises to gain this share.
 LEAST_GAIN = 0.002
 
 
@@ -27,50 +26,55 @@ class _Way(NamedTuple):
     views: Mapping[str, View]
 
 
-def search(graph: Graph, layers: Sequence[Layer], empty: Assembler) -> Assembler:
-    routes, links, last = Partitioner(graph, layers).routes(), Links(layers), Cut(len(layers), True)
-    to_go = {last: 0.0}
-    for cut in sorted(routes.keys() - {last}, reverse=True):
-        to_go[cut] = min(
-            (plans[0].cycles + to_go[stop] for stop, plans in routes[cut].items()), default=math.inf
+class Search:
+    """Goes from cut to cut, and keeps the best way to each that lies ahead."""
+
+    def __init__(self, graph: Graph, layers: Sequence[Layer]) -> None:
+        self._graph, self._config, self._links = graph, layers[0].config, Links(layers)
+        self._routes, self._last = Partitioner(graph, layers).routes(), Cut(len(layers), True)
+        # The rough cycles from each cut to the end.
+        self._to_go = {self._last: 0.0}
+        for cut in sorted(self._routes.keys() - {self._last}, reverse=True):
+            self._to_go[cut] = min(rest for rest, _, _ in self._options(cut))
+        self._ways: dict[Cut, _Way] = {}
+
+    def best(self, empty: Assembler) -> Assembler:
+        ways = self._ways = {Cut(0, True): _Way(0, empty, {})}
+        while (cut := min(ways)) != self._last:
+            way, tries = ways.pop(cut), 0
+            if self._beaten(way.cycles + self._to_go[cut], cut, Cut(cut.position + 1, False)):
+                continue
+            for rest, stop, plan in sorted(self._options(cut), key=lambda option: option[0]):
+                if not self._beaten(way.cycles + rest, cut, stop) and (
+                    found := self._run(way, cut, stop, plan)
+                ):
+                    if stop not in ways or found.cycles < ways[stop].cycles:
+                        ways[stop] = found
+                    if (tries := tries + 1) == MOST_TRIES:
+                        break
+        return ways[self._last].assembler
+
+    def _options(self, cut: Cut) -> Iterator[tuple[float, Cut, Plan]]:
+        for stop, plans in self._routes[cut].items():
+            yield from ((plan.cycles + self._to_go[stop], stop, plan) for plan in plans)
+
+    def _beaten(self, promise: float, cut: Cut, stop: Cut) -> bool:
+        """Rough figures are low. So a way that has reached `stop`, and promises nearly as much, is better."""
+        return any(
+            way.cycles + self._to_go[at] <= promise + LEAST_GAIN * (self._to_go[cut] - self._to_go[at])
+            for at, way in self._ways.items()
+            if at >= stop
         )
 
-    def extended(way: _Way, cut: Cut, plan: Plan) -> _Way | None:
-        views = (
-            Placer(graph, plan, way.views, links, layers[0].config).views()
-            if isinstance(plan, Cascade)
-            else {}
-        )
-        if views is None:
-            return None
-        assembler = way.assembler.fork()
+    def _run(self, way: _Way, cut: Cut, stop: Cut, plan: Plan) -> _Way | None:
+        assembler, views = way.assembler.fork(), {}
         assembler.homes = assembler.homes.storing(plan.stored, cut.position)
-        if isinstance(plan, Cascade):
-            plan.emit(assembler, views, links)
-        else:
+        if not isinstance(plan, Cascade):
             plan.emit(assembler)
+        elif views := Placer(self._graph, plan, way.views, self._links, self._config).views():
+            plan.emit(assembler, views, self._links)
+        else:
+            return None
         # The next plan's first layer starts between the array's end and the end of all.
         array_done, done = assembler.timeline.fork().finish()
-        return _Way(
-            (array_done + done) / 2 if cut.position + len(plan.layers) < len(layers) else done,
-            assembler,
-            views,
-        )
-
-    ways = {Cut(0, True): _Way(0, empty, {})}
-    while (cut := min(ways)) != last:
-        way, tries = ways.pop(cut), 0
-        options = [
-            (plan.cycles + to_go[stop], stop, plan) for stop, plans in routes[cut].items() for plan in plans
-        ]
-        for rest, stop, plan in sorted(options, key=lambda option: option[0]):
-            # Rough figures are low, so this cannot beat a way that has come as far and promises as much.
-            rival = min(
-                (other.cycles + to_go[at] for at, other in ways.items() if at >= stop), default=math.inf
-            )
-            if way.cycles + rest + LEAST_GAIN * plan.cycles < rival and (found := extended(way, cut, plan)):
-                if stop not in ways or found.cycles < ways[stop].cycles:
-                    ways[stop] = found
-                if (tries := tries + 1) == MOST_TRIES:
-                    break
-    return ways[last].assembler
+        return _Way(done if stop == self._last else (array_done + done) / 2, assembler, views)

@@ -19,7 +19,7 @@ class Links:
         self.maker = {layer.output: layer for layer in layers}
         self.readers: dict[str, list[Layer]] = collections.defaultdict(list)
         for layer in layers:
-            for name in layer.inputs:
+            for name in dict.fromkeys(layer.inputs):
                 self.readers[name].append(layer)
 
 

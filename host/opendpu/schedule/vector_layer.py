@@ -69,6 +69,7 @@ class VectorLayer(Layer):
         super().__init__(graph, op, config)
         self._op, self._recipe = op, recipe(op, self.result.shape[2])
         self._broadcast = self.sources[-1].shape != self.sources[0].shape
+        self.elementwise = isinstance(op, g.Lookup | g.Binary) and not self._broadcast
         self._tables = b"" if self._recipe.tables is None else packing.tables(self._recipe.tables, config)
         self.channel_unit = self._lanes(self.result.shape[2])
         skips = {2 << skip: skip for skip in isa.skips(config) if self.window.stride[1] == 2}

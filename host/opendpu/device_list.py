@@ -14,7 +14,7 @@ _SOFTWARE = (("sim", "the Verilog in Verilator"), ("model", "the instructions in
 
 
 class DeviceInfo(NamedTuple):
-    """`Context` takes either the `number` or the `name`."""
+    """`Context` takes this, its `number` or its `name`."""
 
     number: int
     name: str
@@ -31,13 +31,12 @@ def list_devices(match: str = "", *, hardware: bool | None = None) -> list[Devic
         raise InvalidError(f"match is {match!r}; it must be a string, such as 'serial'")
     found = [(*each, True) for each in (*_beside_the_cpu(), *_boards())]
     found += [(*each, False) for each in _SOFTWARE]
+    pattern = f"*{match.lower().replace('[', '[[]')}*"
     return [
         info
         for info in (DeviceInfo(number, *each) for number, each in enumerate(found))
         if hardware in (None, info.hardware)
-        and any(
-            fnmatch.fnmatchcase(text.lower(), f"*{match.lower()}*") for text in (info.name, info.description)
-        )
+        and any(fnmatch.fnmatchcase(text.lower(), pattern) for text in (info.name, info.description))
     ]
 
 

@@ -2,7 +2,7 @@
 
 import math
 import threading
-import weakref
+from contextlib import AbstractContextManager
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -18,7 +18,7 @@ from .errors import InvalidError
 HostData = np.ndarray | bytes | bytearray | memoryview
 # Copies pass through `bytes` in pieces that stay in the processor's cache.
 CHUNK_BYTES = 1 << 18
-# Runs that start closer together than this are moved with the gaps between them.
+# Runs that start closer together than this are read with the gaps between them.
 NEAR_BYTES = 2048
 # From this size on, a link is asked for checksums before it is asked for bytes that the host may have.
 COMPARED_BYTES = 512
@@ -27,19 +27,24 @@ CACHE_WAYS = 8
 
 @dataclass(frozen=True, eq=False)
 class Buffer:
-    """`nbytes` of device memory from the bus address `address`. A view has the `base` that it lies in."""
+    """`nbytes` of device memory from the bus address `address`. A view has the `base` that it lies in.
+
+    The CPU writes whole cache lines back, over what a job has just put in them. So the host holds `writing`
+    while it writes, and so does a job whose result fills lines in part. Views share their base's.
+    """
 
     address: int
     nbytes: int
     owner: "Memory" = field(repr=False)
     base: "Buffer | None" = field(default=None, repr=False)
+    writing: AbstractContextManager[bool] = field(default_factory=threading.RLock, repr=False)
 
     def view(self, offset: int, nbytes: int | None = None) -> "Buffer":
         """The bytes from `offset` on, by default all the rest, as a buffer that lives as long as this one."""
         offset = whole("offset", offset, 0)
         nbytes = max(self.nbytes - offset, 0) if nbytes is None else whole("nbytes", nbytes, 0)
         check_range("the buffer", self.nbytes, nbytes, offset)
-        return Buffer(self.address + offset, nbytes, self.owner, self.base or self)
+        return Buffer(self.address + offset, nbytes, self.owner, self.base or self, self.writing)
 
     def overlaps(self, other: "Buffer") -> bool:
         return -other.nbytes < other.address - self.address < self.nbytes
@@ -60,8 +65,9 @@ class Memory:
         self._known: dict[Buffer, np.ndarray] = {}
         self.over_link = self._remote is not None
         self.allocator = Allocator(device.memory_start, device.memory_bytes)
-        # The type of the array last copied to a buffer's start, to catch a call that forgets to name it.
-        self.filled_with: weakref.WeakKeyDictionary[Buffer, np.dtype] = weakref.WeakKeyDictionary()
+        # For each buffer, the latest part to get elements wider than a byte, to catch a call that takes
+        # them for another type.
+        self._typed: dict[Buffer, tuple[Buffer, np.dtype]] = {}
 
     def malloc(self, nbytes: int) -> Buffer:
         nbytes = whole("nbytes", nbytes, 0)
@@ -77,6 +83,7 @@ class Memory:
                 raise InvalidError("the buffer is a view; free the one that malloc gave")
             self._live.remove(buffer)
             self._known.pop(buffer, None)
+            self._typed.pop(buffer, None)
             self.allocator.release(buffer.address)
 
     def forget_all(self) -> None:
@@ -84,6 +91,7 @@ class Memory:
         with self._lock:
             self._live.clear()
             self._known.clear()
+            self._typed.clear()
 
     def __contains__(self, buffer: object) -> bool:
         return buffer in self._live
@@ -98,6 +106,19 @@ class Memory:
             raise InvalidError(f"{name} has been freed")
         check_range(name, buffer.nbytes, nbytes, offset)
         return buffer.address + offset
+
+    def note_type(self, written: Buffer, dtype: DTypeLike) -> None:
+        base, dtype = written.base or written, np.dtype(dtype)
+        with self._lock:
+            if dtype.itemsize > 1 and dtype.kind in "iufc" and written.nbytes:
+                self._typed[base] = written, dtype
+            elif base in self._typed and self._typed[base][0].overlaps(written):
+                del self._typed[base]
+
+    def noted_type(self, buffer: Buffer) -> np.dtype | None:
+        """That of the elements at the buffer's start, if they are known to be wider than a byte."""
+        written, dtype = self._typed.get(buffer.base or buffer, (buffer, None))
+        return dtype if 0 <= buffer.address - written.address < written.nbytes else None
 
     def read(
         self, name: str, buffer: Buffer, shape: tuple[int, ...], dtype: DTypeLike, offset: int = 0
@@ -156,8 +177,9 @@ class Memory:
 
         starts = range(0, nbytes, CHUNK_BYTES)
         if isinstance(target, Buffer):
-            if not dst_offset:
-                self.filled_with[target] = src.dtype if isinstance(src, np.ndarray) else np.dtype(np.uint8)
+            self.note_type(
+                target.view(dst_offset, nbytes), src.dtype if isinstance(src, np.ndarray) else "u1"
+            )
             if isinstance(source, Buffer) and target.address + dst_offset > source.address + src_offset:
                 starts = starts[::-1]
         for start in starts:
@@ -175,23 +197,24 @@ class Memory:
         if stride == run_bytes or runs == 1:
             return self.read("src", buffer, (runs, run_bytes), np.uint8)
         values = np.empty((runs, run_bytes), np.uint8)
-        for start in range(0, runs, step := _runs_at_once(stride)):
+        step = CHUNK_BYTES // max(stride, 1) if stride < NEAR_BYTES else 1
+        for start in range(0, runs, step):
             part = values[start : start + step]
             span = self._get(buffer, start * stride, (len(part) - 1) * stride + run_bytes)
             part[:] = np.ndarray(part.shape, np.uint8, span, strides=(stride, 1))
         return values
 
     def scatter(self, buffer: Buffer, values: np.ndarray, stride: int) -> None:
-        """The inverse of `gather`. No other copy comes between reading a gap and writing it back."""
-        runs, run_bytes = values.shape
-        for start in range(0, runs, step := _runs_at_once(stride)):
+        """The inverse of `gather`, off a link. The gaps may be another thread's, so each run goes alone."""
+        (runs, run_bytes), write = values.shape, self._device.write_memory
+        for start in range(0, runs, step := max(CHUNK_BYTES // stride, 1)):
             part = values[start : start + step]
-            with self._lock:
-                span = part[0]
-                if len(part) > 1:
-                    span = self._get(buffer, start * stride, (len(part) - 1) * stride + run_bytes).copy()
-                    np.ndarray(part.shape, np.uint8, span, strides=(stride, 1))[:] = part
-                self._put(buffer, start * stride, span)
+            data, span = part.tobytes(), (len(part) - 1) * stride + run_bytes
+            with buffer.writing, self._lock:
+                address = self.locate("dst", buffer, span, start * stride)
+                for run in range(len(part)):
+                    write(address + run * stride, data[run * run_bytes : (run + 1) * run_bytes])
+        self.note_type(buffer.view(0, (runs - 1) * stride + run_bytes), "u1")
 
     def _get(self, buffer: Buffer, offset: int, nbytes: int) -> np.ndarray:
         with self._lock:
@@ -205,7 +228,7 @@ class Memory:
             return known.copy()
 
     def _put(self, buffer: Buffer, offset: int, data: np.ndarray) -> None:
-        with self._lock:
+        with buffer.writing, self._lock:
             address, base = self.locate("dst", buffer, len(data), offset), buffer.base or buffer
             self._device.write_memory(address, data.tobytes())
             if self._remote:
@@ -233,13 +256,9 @@ def host_bytes(name: str, data: Any, *, writable: bool) -> np.ndarray:
 
 def row_major(array: np.ndarray) -> np.ndarray:
     """`np.ascontiguousarray`, but faster for a transposed matrix whose columns share the cache's sets."""
-    if array.ndim != 2 or len(array) < 256 or array.strides[1] % 512:
+    if array.flags.c_contiguous or array.ndim != 2 or len(array) < 256 or array.strides[1] % 512:
         return np.ascontiguousarray(array)
     result = np.empty(array.shape, array.dtype)
     for left in range(0, array.shape[1], CACHE_WAYS):
         result[:, left : left + CACHE_WAYS] = array[:, left : left + CACHE_WAYS]
     return result
-
-
-def _runs_at_once(stride: int) -> int:
-    return CHUNK_BYTES // max(stride, 1) if stride < NEAR_BYTES else 1

@@ -2,6 +2,7 @@
 
 import importlib.metadata
 
+import numpy as np
 import pytest
 from serial.tools import list_ports
 from serial.tools.list_ports_common import ListPortInfo
@@ -37,11 +38,16 @@ def test_hardware_comes_first_and_a_filter_keeps_the_numbers(ports, tmp_path):
     assert [info.name for info in list_devices()] == [*hardware, "sim", "model"]
     assert numbers(hardware=True) == [0, 1, 2] and numbers(hardware=False) == [3, 4]
     assert numbers("ulx3s*85") == numbers("serial:") == [2] and numbers("numpy", hardware=True) == []
+    assert numbers("[sim]") == []
 
 
 def test_a_number_opens_that_device(ports):
     with Context(1, Config.preset("tiny"), memory_bytes=8192) as ctx:
         assert not ctx.device.counts_cycles and ctx.device.memory_bytes == 8192 and ctx.config.macs == 32
+    for device in (np.int64(1), *list_devices("numpy")):
+        assert not Context(device).device.counts_cycles
+    with pytest.raises(InvalidError, match="device is None"):
+        Context(None)
     for number in (2, -1, True):
         with pytest.raises(InvalidError, match=r"the devices are 0 \(sim\), 1 \(model\)"):
             Context(number)

@@ -326,3 +326,22 @@ def test_floats_are_not_taken_for_bytes_by_default(model):
     model.gemm(ones, ones, a, m=4, n=4, k=4, scale=1)
     model.gemm(a, a, c, m=4, n=4, k=4)
     assert np.all(download(model, c, "i4") == 64)
+
+
+@pytest.mark.parametrize("device", ["model", "linked model"])
+def test_other_wide_elements_are_not_misread(device):
+    with open_context(device) as ctx:
+        small, floats = upload(ctx, np.ones(1024, "i1")), upload(ctx, sample("f4", 1024))
+        sums, turned, c = ctx.malloc(4096), ctx.malloc(4096), ctx.malloc(4096)
+        ctx.gemm(small, small, sums, m=4, n=4, k=4)
+        ctx.transpose(turned, floats, m=32, n=32, dtype="float32")
+        for wide in (floats.view(64), turned, sums, upload(ctx, np.arange(16))):
+            with pytest.raises(InvalidError, match=r"b was filled with .* read as int8; give dtype"):
+                ctx.gemm(small, wide, c, m=4, n=4, k=4)
+        with pytest.raises(InvalidError, match="b was filled with float32, but would be read as float16"):
+            ctx.elementwise("add", sample("f2", 4), floats)
+        with pytest.raises(InvalidError, match="bias was filled with int64, but would be read as int32"):
+            ctx.gemm(small, small, c, m=4, n=4, k=4, bias=upload(ctx, np.arange(4)))
+        ctx.memcpy(floats, small, 16, dst_offset=64)
+        ctx.gemm(small, floats.view(64), c, m=4, n=4, k=4, bias=sums)
+        assert np.all(download(ctx, c, "i4")[:16] == 8)

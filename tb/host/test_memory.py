@@ -44,6 +44,14 @@ def test_arrays_travel_in_row_major_order(ctx):
     np.testing.assert_array_equal(seen, source)
 
 
+def test_a_column_is_filled_in_place(ctx):
+    """NumPy calls it contiguous, whatever its last stride."""
+    ctx.memcpy(buffer := ctx.malloc(512), b"\x07" * 512)
+    for column in (np.zeros(512, np.int8)[:, None], np.zeros((1, 512), np.int8).T):
+        ctx.memcpy(column, buffer)
+        assert np.all(column == 7)
+
+
 def test_nothing_can_be_allocated_and_copied(ctx):
     ctx.memcpy(buffer := ctx.malloc(0), np.zeros((0, 3)))
     assert buffer.address != ctx.malloc(0).address

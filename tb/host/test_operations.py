@@ -261,7 +261,6 @@ X, FILTERS, SQUARE = int8(4, 4, 2), int8(3, 3, 2, 4), int8(4, 4)
         (lambda ctx: ctx.gemm(*map(ctx.malloc, (16, 16, 63)), m=4, n=4, k=4), "c has 63 bytes, but 64"),
         (lambda ctx: ctx.gemm(*map(ctx.malloc, (16, 15, 64)), m=4, n=4, k=4), "b has 15 bytes"),
         (lambda ctx: ctx.gemm(*map(ctx.malloc, (16, 16, 64)), m=4, n=0, k=4), "n is 0"),
-        (lambda ctx: ctx.gemm(*[ctx.malloc(64)] * 3, m=4, n=4, k=4), "overwrite an operand"),
         (lambda ctx: gemm(ctx, SQUARE, SQUARE, bias=[1, 2]), "one number or 4"),
         (lambda ctx: gemm(ctx, SQUARE, SQUARE, bias=0.5), "integers"),
         (lambda ctx: gemm(ctx, SQUARE, SQUARE, bias=2**32), "overflow"),

@@ -7,8 +7,9 @@ from typing import NamedTuple
 import numpy as np
 
 from ..context_base import ContextBase
+from ..device import Simulator
 from ..driver import Driver
-from ..executable import Executable
+from ..executable import ALIGNMENT_BYTES, Executable
 from ..job import Job
 from ..memory import Buffer, Memory
 from ..memory_timing import with_sdram
@@ -34,6 +35,10 @@ class Call:
         self._temporaries: set[Buffer] = set()
         self._job: Job | None = None
 
+    @property
+    def simulated(self) -> bool:
+        return isinstance(self._driver.device, Simulator)
+
     def temporary(self, nbytes: int) -> Buffer:
         self._temporaries.add(buffer := self.memory.malloc(nbytes))
         return buffer
@@ -51,7 +56,7 @@ class Call:
         return buffer
 
     def run(self, executable: Executable, buffers: Mapping[str, Buffer]) -> None:
-        """One job, with each input and output at the start of its buffer."""
+        """One job, with each input and the output "y" at the start of its buffer."""
         addresses = {
             name: self.memory.locate(name, buffers[name], binding.tensor.nbytes)
             for name, binding in (executable.inputs | executable.outputs).items()
@@ -59,9 +64,12 @@ class Call:
         if self._job is None or self._job.executable is not executable:
             self._close_job()
             self._job = Job(self._driver, self.memory, executable, tuple(addresses))
-        for name in executable.outputs:
-            self.memory.filled_with.pop(buffers[name], None)
-        self._job.launch(addresses)
+        tensor = executable.outputs["y"].tensor
+        result = buffers["y"].view(0, tensor.nbytes)
+        self.memory.note_type(result, tensor.dtype)
+        shares_lines = (result.address | result.nbytes) % ALIGNMENT_BYTES
+        with result.writing if shares_lines else contextlib.nullcontext():
+            self._job.launch(addresses)
         jobs, macs, total = self.work
         cycles = self._job.counters["cycles"]
         self.work = Work(jobs + 1, macs + executable.macs, None if cycles is None else (total or 0) + cycles)

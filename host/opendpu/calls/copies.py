@@ -43,7 +43,6 @@ class CopyCalls(Calls):
         self._memory.locate("the buffer", buffer, 0, offset)
         target = buffer.view(offset, nbytes)
         with self._copying() as call:
-            call.memory.filled_with.pop(buffer, None)
             if call.over_link and target.nbytes > JOB_BYTES:
                 shape = (target.nbytes // PATTERN_BYTES, PATTERN_BYTES)
                 pattern = call.place(np.frombuffer(byte * PATTERN_BYTES, BYTE))

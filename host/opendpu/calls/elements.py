@@ -55,12 +55,19 @@ def operand_type(
         found = typed_array(name, first, *allowed).dtype
     else:
         found = INT8
-        for name, buffer in operands.items():
-            if (held := memory.filled_with.get(buffer, INT8)) in allowed and held != INT8:
-                raise InvalidError(f"{name} was filled with {held}, but the default is int8; give dtype")
-    for name, value in arrays.items():
-        typed_array(name, value, found)
+    for name, value in operands.items():
+        if name in arrays:
+            typed_array(name, value, found)
+        elif dtype is None:
+            check_filling(memory, name, value, found, "give dtype")
     return found
+
+
+def check_filling(memory: Memory, name: str, buffer: Buffer, dtype: np.dtype, remedy: str) -> None:
+    """Refuses a buffer that is known to hold elements of another size or sort."""
+    held = memory.noted_type(buffer)
+    if held is not None and (held.itemsize, held.kind in "iu") != (dtype.itemsize, dtype.kind == "i"):
+        raise InvalidError(f"{name} was filled with {held}, but would be read as {dtype}; {remedy}")
 
 
 def rounded(values: np.ndarray) -> np.ndarray:

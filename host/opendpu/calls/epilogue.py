@@ -57,7 +57,9 @@ class Epilogue:
             raise InvalidError(f"{activation!r} gives fractions; give a scale, or out_dtype='float32'")
 
         if isinstance(bias, Buffer):
-            bias = memory.read("bias", bias, (channels,), self.dtype if scale is None else sums)
+            wanted = self.dtype if scale is None else sums
+            elements.check_filling(memory, "bias", bias, wanted, "convert it, or give it as an array")
+            bias = memory.read("bias", bias, (channels,), wanted)
         self._biased = bias is not None
         self.bias = per_channel("bias", bias if self._biased else 0, channels, integers=self._exact)
         if self.dtype.kind == "i" and not np.isfinite(self.bias).all():

@@ -17,13 +17,10 @@ def run_frames(
 ) -> np.ndarray | None:
     """One job for each frame. The result goes to `out`, or without one is returned.
 
-    `frames` is the leading shape of "x" and of the result "y". The caller has checked the operands' sizes.
+    `frames` is the leading shape of "x" and of the result "y". The caller has checked the buffers' sizes.
     """
     source, result, count = graph.tensors["x"], graph.tensors["y"], math.prod(frames)
     nbytes, executable = count * result.nbytes, cached_schedule(graph, call.config)
-    if out is not None:
-        call.memory.locate("out", out, nbytes)
-        call.memory.filled_with.pop(out, None)
     buffers = {name: call.place(operands[name]) for name in graph.inputs}
     apart = out is not None and not any(out.view(0, nbytes).overlaps(each) for each in buffers.values())
     target = out if out is not None and apart else call.temporary(nbytes)
@@ -33,13 +30,14 @@ def run_frames(
     if out is None:
         return call.memory.read("out", target, frames + result.shape, result.dtype)
     if not apart:
-        move(call, *(Matrix.dense(side, (1, nbytes), np.dtype(np.uint8)) for side in (out, target)))
+        dtype = np.dtype(result.dtype)
+        move(call, *(Matrix.dense(side, (1, nbytes // dtype.itemsize), dtype) for side in (out, target)))
+    call.memory.note_type(out.view(0, nbytes), result.dtype)
     return None
 
 
 def deliver(call: Call, values: np.ndarray, out: Buffer | None) -> np.ndarray | None:
     if out is None:
         return values
-    call.memory.locate("out", out, values.nbytes)
     call.memory.copy(out, values)
     return None

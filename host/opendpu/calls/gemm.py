@@ -75,8 +75,6 @@ class GemmCalls(Calls):
         x = self._matrix("a", a, (m, k), kind, lda, by_columns != flag("trans_a", trans_a))
         w = self._matrix("b", b, (k, n), kind, ldb, by_columns != flag("trans_b", trans_b))
         y = self._matrix("c", c, (m, n), epilogue.dtype, ldc, by_columns)
-        if c.address in (a.address, b.address):
-            raise InvalidError("the result would overwrite an operand; give it a buffer of its own")
         with self._call() as call:
             if epilogue.on_device and k * 128 * 128 + largest(epilogue.bias) <= layers.INT32_MAX:
                 _all_on_device(call, x, w, y, epilogue)

@@ -14,6 +14,8 @@ from .dma import Loop, mover
 
 # Fewer bytes than this cross a link faster than the job that would spare them the trip.
 JOB_BYTES = 1024
+# The host makes a call to the device for each run. More short runs than this take longer than a job.
+JOB_RUNS = 256
 
 
 class Lines(NamedTuple):
@@ -108,9 +110,10 @@ def on_device(call: Call, matrix: Matrix | np.ndarray) -> Buffer:
 def write(call: Call, target: Matrix, values: np.ndarray) -> None:
     if target.by_columns:
         target, values = target.T, values.T
-    if not target.lines.gap_bytes:
+    lines = target.lines
+    if not lines.gap_bytes:
         call.memory.copy(target.buffer, values)
-    elif call.over_link:
+    elif call.over_link or (lines.runs > JOB_RUNS and lines.run_bytes < JOB_BYTES and not call.simulated):
         _move_on_device(call, target, Matrix.dense(staged := call.place(values), target.shape, target.dtype))
         call.release(staged)
     else:
@@ -135,7 +138,10 @@ def _move_on_device(call: Call, target: Matrix, source: Matrix) -> None:
             run_bytes *= loop.length
             loop = Loop()
         loops.append(loop)
-    call.run(mover(call.config, run_bytes, *loops), {"x": source.buffer, "y": target.buffer})
+    with target.buffer.writing:
+        call.run(mover(call.config, run_bytes, *loops), {"x": source.buffer, "y": target.buffer})
+    if not target.lines.gap_bytes:
+        call.memory.note_type(target.buffer.view(0, target.nbytes), target.dtype)
 
 
 def values_of(call: Call, name: str, operand: Operand, shape: tuple[int, ...], dtype: np.dtype) -> np.ndarray:

@@ -72,7 +72,7 @@ class WindowCalls(Calls):
             zero_point=zero_point,
         )
         result = (*frames, *layers.result_shape((height, width, depth), channels, window))
-        self._check_out(out, math.prod(result) * epilogue.dtype.itemsize, x, filters)
+        self._check_out(out, math.prod(result) * epilogue.dtype.itemsize)
         with self._call() as call:
             depthwise = (
                 values_of(call, "filters", filters, filter_shape, kind)[:, :, 0] if groups > 1 else None
@@ -119,18 +119,16 @@ class WindowCalls(Calls):
         window = layers.window(size, size if stride is None else stride, 1, padding)
         graph = layers.pooling((height, width, channels), mode, window)
         result = (*frames, *graph.tensors["y"].shape)
-        self._check_out(out, math.prod(result) * kind.itemsize, x)
+        self._check_out(out, math.prod(result) * kind.itemsize)
         with self._call() as call:
             if kind == INT8:
                 return run_frames(call, graph, tuple(frames), {"x": x}, out)
             batch = values_of(call, "x", x, shape, kind).reshape(-1, height, width, channels)
             return deliver(call, wide_windows.pool(batch, mode, window).reshape(result), out)
 
-    def _check_out(self, out: Buffer | None, nbytes: int, *operands: Operand) -> None:
+    def _check_out(self, out: Buffer | None, nbytes: int) -> None:
         if out is not None:
-            address = self._memory.locate("out", out, nbytes)
-            if any(isinstance(operand, Buffer) and operand.address == address for operand in operands):
-                raise InvalidError("the result would overwrite an operand; give it a buffer of its own")
+            self._memory.locate("out", out, nbytes)
 
     def _shape(
         self, name: str, operand: Operand, dtype: np.dtype, option: str, given: Any, ranks: tuple[int, ...]

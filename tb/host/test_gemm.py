@@ -184,9 +184,16 @@ def test_factors_never_wrap(model):
     one, edge = np.ones((1, 1), "i2"), np.array([[2**63 - 2]])
     assert gemm(model, one, one, edge, beta=1) == 2**63 - 1
     assert gemm(model, one, one, edge, beta=2, alpha=-(2.0**63)) == 2**63 - 4
+    assert gemm(model, one, one, edge, alpha=2**53 + 1) == 2**53 + 1
     for options in ({"alpha": 2, "beta": 1}, {"beta": 4}, {"alpha": 1e30}, {"alpha": 0.5, "beta": 1.5}):
         with pytest.raises(InvalidError, match="overflows int64"):
             gemm(model, one, one, edge, **options)
+
+
+@pytest.mark.parametrize("options", [{"alpha": 1e12}, {"activation": "leaky_relu", "slope": 1e12}])
+def test_factors_beyond_the_output_stage_saturate(model, options):
+    a = np.array([[-1], [0]], "i1")
+    assert gemm(model, a, np.ones((1, 1), "i1"), a, scale=1, **options).tolist() == [[-128], [0]]
 
 
 @pytest.mark.parametrize("dtype", ["int8", "float32"])

@@ -248,6 +248,16 @@ def test_a_call_that_runs_out_of_memory_keeps_none():
         assert ctx.used_bytes == 0
 
 
+def test_a_want_of_host_memory_has_a_status(model):
+    with pytest.raises(DeviceError, match="out of host memory"):
+        model.conv(sample("f4", 2, 2, 1), sample("f4", 1, 1, 1, 1), padding=10**8)
+
+
+def test_a_mask_on_an_array_is_ignored(model):
+    masked = np.ma.array([1, -2], "f4", mask=[False, True])
+    assert model.activation("relu", masked).tolist() == [1, 0]
+
+
 X, FILTERS, SQUARE = int8(4, 4, 2), int8(3, 3, 2, 4), int8(4, 4)
 
 

@@ -9,6 +9,7 @@ import numpy as np
 from ..context_base import ContextBase
 from ..device import Simulator
 from ..driver import Driver
+from ..errors import DeviceError
 from ..executable import ALIGNMENT_BYTES, Executable
 from ..job import Job
 from ..memory import Buffer, Memory
@@ -89,8 +90,13 @@ class Calls(ContextBase):
     # Of the latest call that computes; copies leave it alone.
     last_call = Work()
 
-    def _copying(self) -> contextlib.AbstractContextManager[Call]:
-        return contextlib.closing(Call(self._driver, self._memory))
+    @contextlib.contextmanager
+    def _copying(self) -> Iterator[Call]:
+        try:
+            with contextlib.closing(Call(self._driver, self._memory)) as call:
+                yield call
+        except MemoryError as error:
+            raise DeviceError(f"out of host memory: {error}") from error
 
     @contextlib.contextmanager
     def _call(self) -> Iterator[Call]:

@@ -15,6 +15,8 @@ from .elements import FUNCTIONS, INT8, INT16, INT32, INT64, OPERAND_TYPES, Funct
 
 Activation = Function | Literal["leaky_relu"] | None
 SUM_TYPES = {INT8: INT32, INT16: INT64}
+# `to_scale` refuses factors from here on.
+LARGEST_SCALE = 2.0**29
 
 
 class Epilogue:
@@ -36,6 +38,8 @@ class Epilogue:
         zero_point: int = 0,
     ) -> None:
         self._operands, self._alpha, self.beta = operands, real("alpha", alpha), real("beta", beta)
+        # A float would round whole numbers above 2**53.
+        self._whole_factors = int(alpha), int(beta)
         self._activation = choice("activation", activation, (None, *FUNCTIONS, "leaky_relu"))
         if (activation == "leaky_relu") != (slope is not None):
             raise InvalidError("activation='leaky_relu' and slope go together; give both or neither")
@@ -74,6 +78,8 @@ class Epilogue:
             return self.dtype == INT32 and self._alpha == 1 and self._activation is None
         # The stage adds the bias before it scales, so alpha can join the scale only without one.
         scalable = self._alpha == 1 or (self._alpha > 0 and not self._biased)
+        steepest = 1.0 if self._slope is None else max(float(np.abs(self._slope).max()), 1.0)
+        scalable &= float(self._scale.max()) * self._alpha * steepest < LARGEST_SCALE
         return self.dtype == INT8 and scalable and self._activation not in ("sigmoid", "tanh")
 
     @property
@@ -127,9 +133,10 @@ class Epilogue:
         return dtype
 
     def _whole_sums(self, sums: np.ndarray, previous: np.ndarray | None) -> np.ndarray:
-        terms = [(int(self._alpha), sums)]
+        alpha, beta = self._whole_factors
+        terms = [(alpha, sums)]
         terms += [(1, self.bias)] if self._biased else []
-        terms += [] if previous is None else [(int(self.beta), previous)]
+        terms += [] if previous is None else [(beta, previous)]
         if len(terms) > 1 or self._alpha != 1:
             reach = sum(abs(factor) * max(largest(term), 1) for factor, term in terms)
             # Python's own integers are slow, and needed only at the very edge of int64.

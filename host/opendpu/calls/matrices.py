@@ -145,4 +145,6 @@ def _move_on_device(call: Call, target: Matrix, source: Matrix) -> None:
 
 
 def values_of(call: Call, name: str, operand: Operand, shape: tuple[int, ...], dtype: np.dtype) -> np.ndarray:
-    return call.memory.read(name, operand, shape, dtype) if isinstance(operand, Buffer) else operand
+    if isinstance(operand, Buffer):
+        return call.memory.read(name, operand, shape, dtype)
+    return np.asarray(operand)  # a subclass, such as a masked array, has arithmetic of its own

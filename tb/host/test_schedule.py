@@ -10,6 +10,8 @@ from opendpu import arrange, golden
 from opendpu import graph as g
 from opendpu.schedule import schedule, search
 from opendpu.schedule.channels import simplified
+from opendpu.schedule.costs import Cost
+from opendpu.schedule.timeline import LOAD, Step, Timeline
 from opendpu.verify import verify
 from opendpu_hdl import isa
 from opendpu_hdl.config import PRESETS
@@ -151,3 +153,12 @@ def test_the_search_grows_with_the_depth_and_no_faster(monkeypatch):
         return sum(len(plan.layers) for plan in tried)
 
     assert layers_tried(60) < 2.5 * layers_tried(30)
+
+
+def test_the_timeline_goes_on_where_floats_are_coarse():
+    timeline = Timeline(PRESETS["m32"])
+    timeline.add(Step(LOAD, (0, 0, 0, 0), Cost(bus=2**36)))
+    for _ in range(10):
+        if not timeline.met((1, 0, 0, 0)):
+            timeline.advance()
+    assert timeline.finished[LOAD] == 1

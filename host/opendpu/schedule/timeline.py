@@ -144,7 +144,8 @@ class Timeline:
         while self._marks and self._marks[0] < 2 * TINY:
             del self._marks[0], self._draining[0]
             self._count(ARRAY, COMPUTE_LATENCY)
-        while self._finishing and self._finishing[0][0] < self.now + TINY:
+        # From 2**34 cycles on, adding TINY changes nothing.
+        while self._finishing and self._finishing[0][0] <= self.now + TINY:
             self.finished[self._finishing.pop(0)[1]] += 1
 
     def _start(self, step: Step) -> None:

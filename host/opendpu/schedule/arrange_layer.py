@@ -29,6 +29,10 @@ class ArrangeLayer(Layer):
         self._from = [
             [piece for piece in op.pieces if piece.input == index] for index in range(len(op.inputs))
         ]
+        self._spreads = [
+            [_spread(pieces, axis, size) for axis, size in enumerate(source.shape)]
+            for pieces, source in zip(self._from, self.sources, strict=True)
+        ]
         lanes = np.arange(config.vector_lanes)
         self._same = Requant(to_scale(1, len(lanes)))
         planes = packing.planes(np.zeros(len(lanes)), self._same, lanes)
@@ -52,15 +56,13 @@ class ArrangeLayer(Layer):
         )
 
     def read_shape(self, index: int, shape: Shape, part: Shape) -> Shape:
-        sizes = []
-        for axis, size in enumerate(self.sources[index].shape):
-            # A piece reads source position offset + slope * target position.
-            spans = [(piece.source_ranges[axis], piece.target_ranges[axis]) for piece in self._from[index]]
-            slopes = {source.step / target.step for source, target in spans}
-            offsets = [source.start - max(slopes) * target.start for source, target in spans]
-            reach = math.ceil(max(offsets) - min(offsets) + max(slopes) * (shape[axis] - 1)) + 1
-            sizes.append(min(reach, size) if len(slopes) == 1 else size)
-        return sizes[0], sizes[1], sizes[2]
+        rows, columns, channels = (
+            min(math.ceil(spread + slope * (wanted - 1)) + 1, size)
+            for (spread, slope), wanted, size in zip(
+                self._spreads[index], shape, self.sources[index].shape, strict=True
+            )
+        )
+        return rows, columns, channels
 
     def rows_read(self, index: int, done: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         first, read = np.full_like(done, self.sources[index].shape[0]), np.zeros_like(done)
@@ -129,6 +131,15 @@ class ArrangeLayer(Layer):
 
 def _job(body: isa.Vector, cost: Cost, rows: bytes = b"") -> Job:
     return Job(lambda: (body, ()), cost, rows)
+
+
+def _spread(pieces: Sequence[Piece], axis: int, size: int) -> tuple[float, float]:
+    """A piece reads source position offset + slope * target position. Gives how far apart the offsets
+    lie, and the slope; unlike slopes may reach all over the source's `size`."""
+    spans = [(piece.source_ranges[axis], piece.target_ranges[axis]) for piece in pieces]
+    slope, *others = {source.step / target.step for source, target in spans}
+    offsets = [source.start - slope * target.start for source, target in spans]
+    return (size, 0) if others else (max(offsets) - min(offsets), slope)
 
 
 def _clip(piece: Piece, box: Box) -> tuple[Box, Box]:

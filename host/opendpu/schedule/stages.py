@@ -75,7 +75,7 @@ def dispatch(stages: Sequence[Stage], steps: int, assembler: Assembler) -> None:
     _connect(stages)
     timeline, arrays = assembler.timeline, [stage for stage in stages if stage.queue == ARRAY]
     ready: dict[Stage, tuple[Work, tuple[int, ...]]] = {}
-    leading = ARRAY if arrays else VECTOR
+    leading, places = ARRAY if arrays else VECTOR, {stage: place for place, stage in enumerate(stages)}
 
     def offer(*changed: Stage) -> None:
         for stage in changed:
@@ -87,7 +87,7 @@ def dispatch(stages: Sequence[Stage], steps: int, assembler: Assembler) -> None:
                 ready[stage] = work, assembler.waits(work)
 
     def choose() -> Stage:
-        order = sorted(ready, key=lambda stage: (stage.turn(steps), stages.index(stage)))
+        order = sorted(ready, key=lambda stage: (stage.turn(steps), places[stage]))
         # Once the array has run dry, the timeline stops for the next cascade to fill it.
         while arrays or not timeline.idle(ARRAY):
             for stage in order:

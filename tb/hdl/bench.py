@@ -43,6 +43,17 @@ CONFIGS = PRESETS | {
     )
 }
 CONFIGS |= {
+    f"{blocks}_blocks": Config.sized(
+        16 * blocks,
+        array_blocks=blocks,
+        activation_bytes=16 * KIB,
+        weight_bytes=2 * KIB,
+        accumulator_depth=32,
+        soft_multipliers=False,
+    )
+    for blocks in (2, 4, 8)
+}
+CONFIGS |= {
     f"tiny_{cores}_cores_{factor}_wide": dataclasses.replace(
         PRESETS["tiny"], cores=cores, axi_width_factor=factor
     )

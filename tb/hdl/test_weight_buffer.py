@@ -11,7 +11,7 @@ from . import transfers
 from .bench import Bench
 from .clock import tick, until
 from .ports import lanes
-from .streams import Sink, flicker, gaps, pipeline, send
+from .streams import flicker, gaps, pipeline
 
 bench = Bench(weight_buffer.WeightBuffer, "tiny", "odd")
 test_weight_buffer = bench.pytest_test()
@@ -20,22 +20,11 @@ test_weight_buffer = bench.pytest_test()
 def supply(block, run_lengths, idle):
     """Starts a DMA that brings these runs. Gives their words, the last of each run cut short."""
     config, memory = block.config, random.randbytes(4 * block.config.weight_bytes)
-    bursts, words = [], []
-    for run_bytes in run_lengths:
-        address = random.randrange(config.weight_bytes)
-        bursts += transfers.bursts(address, run_bytes, weight_buffer.burst_bytes(config))
+    runs, words = [(random.randrange(config.weight_bytes), run_bytes) for run_bytes in run_lengths], []
+    for address, run_bytes in runs:
         run = np.frombuffer(memory, np.int8, run_bytes, address).tolist()
         words += [run[at : at + config.columns] for at in range(0, run_bytes, config.columns)]
-
-    async def answer(granted):
-        while True:
-            await until(lambda: granted.items)
-            await send(
-                block.beats, transfers.beats(granted.items.pop(0), config, transfers.reader(memory)), idle
-            )
-
-    cocotb.start_soon(send(block.wanted, bursts))
-    cocotb.start_soon(answer(Sink(block.granted, idle)))
+    cocotb.start_soon(transfers.feed_weights(block, memory, runs, idle))
     return words
 
 

@@ -1,8 +1,13 @@
 """The definitions of bursts and beats, which the DMA's blocks pass to each other."""
 
+import cocotb
+
+from opendpu_hdl.rtl import weight_buffer
 from opendpu_hdl.rtl.bursts import Client
 
+from .clock import until
 from .ports import Record
+from .streams import Sink, send
 
 
 def bursts(address, run_bytes, limit_bytes, *, runs=1, stride_bytes=0, local=0, local_stride=0, target=0):
@@ -46,6 +51,16 @@ def beats_of(data, config, local, target):
 
 def reader(memory):
     return lambda address, nbytes: memory[address : address + nbytes]
+
+
+async def feed_weights(block, memory, runs, idle):
+    """Plays the DMA to a weight buffer, for runs of (address, bytes)."""
+    config, granted = block.config, Sink(block.granted, idle)
+    wanted = [burst for run in runs for burst in bursts(*run, weight_buffer.burst_bytes(config))]
+    cocotb.start_soon(send(block.wanted, wanted))
+    for _ in wanted:
+        await until(lambda: granted.items)
+        await send(block.beats, beats(granted.items.pop(0), config, reader(memory)), idle)
 
 
 def every_alignment(config):

@@ -92,9 +92,11 @@ def taps(body, config):
 
     found = []
     if isinstance(body, isa.Array):
-        passes = [(*cell, at) for cell in kernel for at in range(0, body.run_bytes, config.rows)]
-        for _, cell in itertools.product(range(0, output.channels, config.columns), passes):
-            width = min(config.rows, body.run_bytes - cell[2])
+        depth, columns = isa.pass_shape(config, body.split)
+        passes = [(*cell, at) for cell in kernel for at in range(0, body.run_bytes, depth)]
+        for _, cell in itertools.product(range(0, output.channels, columns), passes):
+            short = cell[2] + depth >= body.run_bytes and not body.whole_tiles
+            width = body.run_bytes - cell[2] if short else config.reach_bytes
             found += [prelude] * body.measure + [tap(each, passes, cell, cell[2], width) for each in pixels]
     else:
         for channel in range(0, output.channels, body.lanes):

@@ -37,7 +37,7 @@ def main() -> None:
     parser.add_argument("models", nargs="+", type=Path, help="quantized models, or programs")
     parser.add_argument("--preset", default="m256")
     parser.add_argument("--layouts", nargs="+", default=LAYOUTS, metavar="CORESxWIDTH")
-    parser.add_argument("--frames", type=int, default=4, help="for each core (default: 4)")
+    parser.add_argument("--frames", type=int, default=2, help="for each core (default: 2)")
     arguments = parser.parse_args()
     one = opendpu.Config.preset(arguments.preset)
     configs = [

@@ -45,7 +45,10 @@ def choice(name: str, value: T, options: tuple[Any, ...]) -> T:
 
 def per_channel(name: str, values: Any, channels: int, *, integers: bool = False) -> np.ndarray:
     """One number for each channel, from that many or from one."""
-    array = np.asarray(values)
+    try:
+        array = np.asarray(values)
+    except ValueError:
+        raise InvalidError(f"{name} is ragged; it must be one number or {channels}") from None
     if array.dtype.kind not in ("iu" if integers else "iuf"):
         raise InvalidError(
             f"{name} has type {array.dtype}; it must hold {'integers' if integers else 'numbers'}"

@@ -15,8 +15,9 @@ from .devices import open_device, parse_device
 from .driver import Counters, Driver
 from .errors import DeviceError, InvalidError
 from .executable import IMAGE_REGION, Executable
-from .job import Job, workspace_layout
+from .job import Job
 from .memory import Memory
+from .workspaces import workspace_layout
 
 if TYPE_CHECKING:
     from .program import Program

@@ -7,7 +7,6 @@ from typing import Self
 
 import numpy as np
 
-from .allocator import footprint
 from .arguments import typed_array
 from .driver import Counters, Driver, Outcome
 from .errors import InvalidError
@@ -15,6 +14,7 @@ from .executable import IMAGE_REGION, Binding, Executable
 from .memory import Buffer, Memory
 from .turns import Ticket
 from .waiting import Condition
+from .workspaces import workspace_layout
 
 
 class Job:
@@ -129,13 +129,3 @@ class Job:
         outcome = self._driver.run(core, [bases[n] for n in sorted(bases)], self.executable.instruction_bytes)
         self.counters = outcome.counters
         return outcome
-
-
-def workspace_layout(executable: Executable, *borrowed: int) -> tuple[dict[int, int], int]:
-    """Each region's offset in a workspace, aligned as a buffer of its own would be, and the size of all."""
-    offsets, sizes = {}, []
-    for region, nbytes in enumerate(executable.region_bytes):
-        if region not in (IMAGE_REGION, *borrowed):
-            sizes.append(nbytes)
-            offsets[region] = footprint(sizes) - footprint([nbytes])
-    return offsets, footprint([footprint(sizes)])

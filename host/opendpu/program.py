@@ -22,6 +22,7 @@ from .pipeline import DeviceStage, Pipeline, Stage
 from .program_codec import ALIGNMENT_BYTES, MalformedError, UnknownError, decode, encode
 from .resize import resized
 from .verify import verify
+from .workspaces import workspace_layout
 
 # As in PNG's signature, the high bit and the line ends show up a transfer in text mode.
 MAGIC = b"\x89DPU\r\n\x1a\n"
@@ -58,8 +59,9 @@ class Program:
 
     @property
     def memory_bytes(self) -> int:
-        """The device memory that it holds while it is loaded."""
-        return footprint(nbytes for executable in self.executables for nbytes in executable.region_bytes)
+        """The device memory that it holds while it is loaded on one core: its images, and one workspace."""
+        workspace = max((workspace_layout(each)[1] for each in self.executables), default=0)
+        return footprint(len(each.image) for each in self.executables) + workspace
 
     def to_bytes(self) -> bytes:
         data = bytearray()

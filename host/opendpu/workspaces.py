@@ -4,7 +4,9 @@ import contextlib
 import threading
 from collections.abc import Iterator
 
+from .allocator import footprint
 from .errors import DeviceError
+from .executable import IMAGE_REGION, Executable
 from .memory import Buffer, Memory
 
 
@@ -65,3 +67,13 @@ class Workspaces:
         for core in idle:
             if nbytes and core not in self._buffers:
                 self._buffers[core] = self._memory.malloc(nbytes)
+
+
+def workspace_layout(executable: Executable, *borrowed: int) -> tuple[dict[int, int], int]:
+    """Each region's offset in a workspace, aligned as a buffer of its own would be, and the size of all."""
+    offsets, sizes = {}, []
+    for region, nbytes in enumerate(executable.region_bytes):
+        if region not in (IMAGE_REGION, *borrowed):
+            sizes.append(nbytes)
+            offsets[region] = footprint(sizes) - footprint([nbytes])
+    return offsets, footprint([footprint(sizes)])

@@ -352,3 +352,9 @@ def test_other_wide_elements_are_not_misread(device):
         ctx.memcpy(floats, small, 16, dst_offset=64)
         ctx.gemm(small, floats.view(64), c, m=4, n=4, k=4, bias=sums)
         assert np.all(download(ctx, c, "i4")[:16] == 8)
+
+
+def test_a_ragged_bias(model):
+    a, c = model.malloc(4), model.malloc(16)
+    with pytest.raises(InvalidError, match="bias is ragged"):
+        model.gemm(a, a, c, m=2, n=2, k=2, bias=[1, [2, 3]])

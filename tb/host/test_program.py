@@ -125,6 +125,7 @@ def test_a_device_takes_the_programs_configuration_unless_it_has_one(content, lo
     program = Program.scheduled(load(content).pipeline, Config.preset("tiny"))
     with Context("model") as context:
         with context.load(program) as network:
+            assert context.used_bytes <= program.memory_bytes <= 2 * context.used_bytes
             assert np.array_equal(network.run(INPUTS)["y"], run_golden(program.pipeline, INPUTS)["y"])
             assert (network.usage.frames, network.usage.cycles) == (8, None)
         assert context.used_bytes == 0

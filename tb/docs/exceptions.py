@@ -28,6 +28,11 @@ ELSEWHERE = {
     r"^yosys ": "tb/host/test_generate.py::test_yosys_infers_ultraram",
 }
 
+# What these must print, besides ending well. The astronaut's face is from about (180, 63) to (267, 174).
+PRINTS = {
+    "examples/mtcnn": r"1 from O-Net\n.*\nface (1.00|0.99) from \(1[78]., [56].\) to \(2[67]., 1[67].\)",
+}
+
 # Each example that no page runs is run with no arguments, unless it is here.
 EXAMPLE_ARGUMENTS = {"board_speed.py": "kws_int8.tflite --board ulx3s-25f"}
 SLOW_EXAMPLES = ("board_speed.py",)

@@ -51,7 +51,9 @@ def run(command, monkeypatch, request):
         elif text.startswith("opendpu ") and not re.search(r"[|<>$*&;]", text):
             command(text.removeprefix("opendpu "))
         else:
-            subprocess.run(["bash", "-eo", "pipefail", "-c", text], check=True)
+            printed = subprocess.check_output(["bash", "-eo", "pipefail", "-c", text], text=True)
+            for pattern, wanted in exceptions.PRINTS.items():
+                assert not re.search(pattern, text) or re.search(wanted, printed), printed
         for output in re.findall(r" -o (\S+)", text):
             assert Path(output).exists()
 
@@ -138,7 +140,7 @@ def test_what_is_not_run_names_what_exists(page):
 
 def test_each_exception_is_needed_and_points_at_a_test():
     everything = [each for page in PAGES for each in SNIPPETS[page]]
-    for pattern in (*exceptions.SLOW, *exceptions.ELSEWHERE):
+    for pattern in (*exceptions.SLOW, *exceptions.ELSEWHERE, *exceptions.PRINTS):
         assert any(matches([pattern], each) for each in everything), pattern
     named = {*exceptions.EXAMPLE_ARGUMENTS, *exceptions.SLOW_EXAMPLES, *exceptions.EXAMPLES_ELSEWHERE}
     assert named <= set(EXAMPLES)

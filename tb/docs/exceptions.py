@@ -21,6 +21,7 @@ ELSEWHERE = {
     r"linux:/dev/": "tb/host/test_linux_device.py::test_a_network_from_the_command_line",
     r"^\./network ": "tb/firmware/test_linux.py::test_the_example_runs_frames_until_one_is_cut_short",
     r" camera:": "tb/host/test_detect.py::test_ctrl_c_ends_a_camera_and_keeps_its_results",
+    r"^modprobe ": "tb/linux_stand_in.py",
     # This needs the user's own design round the IP.
     r"@cocotb\.test": "tb/hdl/test_cosim.py::test_cosim",
     # Synthesis takes from minutes to hours, and these tests do it for smaller designs.
@@ -28,14 +29,21 @@ ELSEWHERE = {
     r"^yosys ": "tb/host/test_generate.py::test_yosys_infers_ultraram",
 }
 
+# Indented blocks that are formulas or listings.
+NO_COMMANDS = (r"^x0\*w0 \+", r"^\(k \+ 3\) ")
+
 # What these must print, besides ending well. The astronaut's face is from about (180, 63) to (267, 174).
 PRINTS = {
     "examples/mtcnn": r"1 from O-Net\n.*\nface (1.00|0.99) from \(1[78]., [56].\) to \(2[67]., 1[67].\)",
 }
 
 # Each example that no page runs is run with no arguments, unless it is here.
-EXAMPLE_ARGUMENTS = {"board_speed.py": "kws_int8.tflite --board ulx3s-25f"}
-SLOW_EXAMPLES = ("board_speed.py",)
+EXAMPLE_ARGUMENTS = {
+    "board_speed.py": "kws_int8.tflite --board ulx3s-25f",
+    "cores.py": "kws_int8.tflite --preset tiny --layouts 2x2",
+    "driver_cost.py": "kws_int8.tflite",
+}
+SLOW_EXAMPLES = ("board_speed.py", "cores.py")
 EXAMPLES_ELSEWHERE = {
     "resnet18.py": "tb/host/test_resnet18_example.py::test_it_sees_the_cat",
     "resnet18_onnx.py": "tb/host/test_resnet18_example.py::test_it_sees_the_cat",

@@ -9,6 +9,7 @@ ROOT = Path(__file__).parents[2]
 PAGES = {path.name: path for path in [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]}
 FENCED = re.compile(r"^ *```(?P<language>\w*)\n(?P<text>.*?)^ *```$", re.MULTILINE | re.DOTALL)
 INDENTED = re.compile(r"(?<=\n\n)(?:    .*\n)+")
+INDENT = "indented"
 SHELLS = ("sh", "bash", "shell")
 # In a block with no language, which may as well be a formula or a device tree, these start a command.
 PROGRAMS = r"(opendpu|python3?|pip|pytest|make|fusesoc|yosys|git|cc|gcc|\./\w+) |[A-Z]+=\S+$"
@@ -16,7 +17,7 @@ PROGRAMS = r"(opendpu|python3?|pip|pytest|make|fusesoc|yosys|git|cc|gcc|\./\w+) 
 
 @dataclass(frozen=True)
 class Snippet:
-    language: str  # sh, python or toml
+    language: str  # sh, python, toml, or INDENT for a block that may be anything
     text: str
 
 
@@ -25,7 +26,7 @@ def snippets(page):
     text = page.read_text(encoding="utf-8")
     blocks = [(each.start(), each["language"], each["text"]) for each in FENCED.finditer(text)]
     prose = FENCED.sub(lambda each: "\n" * len(each[0]), text)
-    blocks += [(each.start(), "", each[0]) for each in INDENTED.finditer(prose)]
+    blocks += [(each.start(), INDENT, each[0]) for each in INDENTED.finditer(prose)]
     found = []
     for _, language, indented in sorted(blocks):
         block = textwrap.dedent(indented)
@@ -33,6 +34,8 @@ def snippets(page):
             found.append(Snippet(language, block))
         elif language in SHELLS or re.match(PROGRAMS, block, re.MULTILINE):
             found += _commands(block.splitlines())
+        elif language == INDENT:
+            found.append(Snippet(INDENT, block))
         elif language in ("", "console"):
             found += _commands(
                 line[2:] for line in block.replace("\\\n", "").splitlines() if line[:2] == "$ "

@@ -13,7 +13,7 @@ import pytest
 from opendpu import Config
 from opendpu.cli import make_parser
 from tb.docs import exceptions, stand_ins
-from tb.docs.pages import PAGES, ROOT, Snippet, mentions, snippets
+from tb.docs.pages import INDENT, PAGES, ROOT, Snippet, mentions, snippets
 
 SNIPPETS = {name: snippets(path) for name, path in PAGES.items()}
 EXAMPLES = sorted(path.name for path in (ROOT / "examples").iterdir() if path.name != "__pycache__")
@@ -24,7 +24,9 @@ def matches(patterns, snippet):
 
 
 def runnable(page):
-    return [each for each in SNIPPETS[page] if not matches(exceptions.ELSEWHERE, each)]
+    return [
+        each for each in SNIPPETS[page] if not matches([*exceptions.ELSEWHERE, *exceptions.NO_COMMANDS], each)
+    ]
 
 
 @pytest.fixture
@@ -38,6 +40,7 @@ def run(command, monkeypatch, request):
         text = snippet.text
         if re.search(r"\bDATA\b", text):
             request.getfixturevalue("data")
+        assert snippet.language != INDENT, "fence this block and name its language, or list it as no command"
         stand_ins.provide(text)
         if snippet.language == "python":
             exec(compile(text, "the block", "exec"), names)
@@ -140,7 +143,7 @@ def test_what_is_not_run_names_what_exists(page):
 
 def test_each_exception_is_needed_and_points_at_a_test():
     everything = [each for page in PAGES for each in SNIPPETS[page]]
-    for pattern in (*exceptions.SLOW, *exceptions.ELSEWHERE, *exceptions.PRINTS):
+    for pattern in (*exceptions.SLOW, *exceptions.ELSEWHERE, *exceptions.NO_COMMANDS, *exceptions.PRINTS):
         assert any(matches([pattern], each) for each in everything), pattern
     named = {*exceptions.EXAMPLE_ARGUMENTS, *exceptions.SLOW_EXAMPLES, *exceptions.EXAMPLES_ELSEWHERE}
     assert named <= set(EXAMPLES)
@@ -154,7 +157,14 @@ def test_each_way_to_write_a_command_is_found(tmp_path):
         "Say `opendpu\nrun`, or:\n\n    make a \\\n        b  # c\n\n    y = f(x)\n\n"
         "```sh\n# d\nls 'e\n  f'\n\ncd g\n```\n\n```\n$ opendpu h\nits output\n```\n\n```python\ni\n```\n"
     )
-    assert [each.text for each in snippets(page)] == ["make a b", "ls 'e f'", "cd g", "opendpu h", "i\n"]
+    assert [each.text for each in snippets(page)] == [
+        "make a b",
+        "y = f(x)\n",
+        "ls 'e f'",
+        "cd g",
+        "opendpu h",
+        "i\n",
+    ]
     assert mentions(page) == ["opendpu run"]
     for line in ("opendpu run --fast", "make haste", "pip install '.[more]'", "pytest tb/none.py"):
         with pytest.raises(AssertionError):

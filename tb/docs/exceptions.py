@@ -5,6 +5,7 @@ SLOW = (
     r"^opendpu bench (dpu|ethos-u|wide|gemm|kws vww)",
     r"^opendpu generate --preset m2048",
     r"^python examples/accuracy\.py",
+    r"^python examples/cores\.py| --device sim:two\.toml",
     r"^python ip/test_opendpu\.py",
     r"^python -m ziglang ",
 )
@@ -40,10 +41,8 @@ PRINTS = {
 # Each example that no page runs is run with no arguments, unless it is here.
 EXAMPLE_ARGUMENTS = {
     "board_speed.py": "kws_int8.tflite --board ulx3s-25f",
-    "cores.py": "kws_int8.tflite --preset tiny --layouts 2x2",
-    "driver_cost.py": "kws_int8.tflite",
 }
-SLOW_EXAMPLES = ("board_speed.py", "cores.py")
+SLOW_EXAMPLES = ("board_speed.py",)
 EXAMPLES_ELSEWHERE = {
     "resnet18.py": "tb/host/test_resnet18_example.py::test_it_sees_the_cat",
     "resnet18_onnx.py": "tb/host/test_resnet18_example.py::test_it_sees_the_cat",

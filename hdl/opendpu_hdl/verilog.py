@@ -50,6 +50,8 @@ def convert(block: Elaboratable, name: str, ram_style: str = "auto") -> str:
         yosys, input="\n".join(script), stdout=subprocess.PIPE, text=True, check=True
     ).stdout
     text = re.sub(rf"\\({name}\.\S+) ", lambda match: re.sub(r"\W", "_", match[1]), with_enables(text))
+    # Fields that a configuration does not need have no bits. Nothing reads them, but Yosys declares them.
+    text = re.sub(r"^  wire \[-1:0\] .*", "", text, flags=re.M)
     waivers = "".join(f"/* verilator lint_off {warning} */\n" for warning in _WAIVED)
     return f"/* verilator lint_save */\n{waivers}{text}/* verilator lint_restore */\n"
 

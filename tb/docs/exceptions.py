@@ -25,9 +25,6 @@ ELSEWHERE = {
     r"^modprobe ": "tb/linux_stand_in.py",
     # This needs the user's own design round the IP.
     r"@cocotb\.test": "tb/hdl/test_cosim.py::test_cosim",
-    # That test runs the same command on a smaller build.
-    r"^fusesoc ": "tb/host/test_generate.py::"
-    "test_fusesoc_lints_the_core_and_gives_it_to_a_design_that_depends_on_it",
     # Synthesis takes from minutes to hours, and these tests do it for smaller designs.
     r"^opendpu build ": "tb/boards/test_build.py::test_a_bitstream_is_built_and_meets_its_clock",
     r"^yosys ": "tb/host/test_generate.py::test_yosys_infers_ultraram",

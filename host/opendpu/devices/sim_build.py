@@ -116,8 +116,12 @@ def _fingerprint(design: _Design) -> str:
     versions = [importlib.metadata.version(name) for name in ("amaranth", *design.libraries)]
     recipe = (design.subject, _VERILATOR_OPTIONS, design.options, platform.machine(), versions)
     digest = hashlib.sha256(repr(recipe).encode())
-    sources = [path for package in design.packages for path in Path(package.__path__[0]).rglob("*.py")]
-    for path in sorted([*sources, *design.harness.iterdir(), TUNING]):
+    # Each folder is sorted by itself, so that it does not matter where they are installed.
+    folders = [
+        *(Path(package.__path__[0]).rglob("*.py") for package in design.packages),
+        design.harness.iterdir(),
+    ]
+    for path in [*(path for folder in folders for path in sorted(folder)), TUNING]:
         digest.update(path.read_bytes())
     return digest.hexdigest()[:20]
 

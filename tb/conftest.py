@@ -1,6 +1,7 @@
 """What every test shares: the tools on PATH, repeatable Hypothesis runs, and the folder of real models."""
 
 import os
+import signal
 import shlex
 import subprocess
 import sys
@@ -72,3 +73,11 @@ def modules_after():
         return names - sys.stdlib_module_names - {"opendpu", "opendpu_boards", "opendpu_hdl"}
 
     return run
+
+
+@pytest.fixture
+def interruptible():
+    """A shell's background jobs start with Ctrl-C ignored."""
+    inherited = signal.signal(signal.SIGINT, signal.default_int_handler)
+    yield
+    signal.signal(signal.SIGINT, inherited)

@@ -42,7 +42,7 @@ PRINTS = {
 EXAMPLE_ARGUMENTS = {
     "board_speed.py": "kws_int8.tflite --board ulx3s-25f",
 }
-SLOW_EXAMPLES = ("board_speed.py",)
+SLOW_EXAMPLES = ("board_speed.py", "gemm_costs.py")
 EXAMPLES_ELSEWHERE = {
     "resnet18.py": "tb/host/test_resnet18_example.py::test_it_sees_the_cat",
     "resnet18_onnx.py": "tb/host/test_resnet18_example.py::test_it_sees_the_cat",

@@ -27,7 +27,7 @@ def random_fields(kind, config):
     values = {}
     for name, width, signed, group in isa.fields(kind, config):
         values[name] = (
-            random_fields(group, config) if group else random.getrandbits(width) - (signed << width - 1)
+            random_fields(group, config) if group else random.getrandbits(width) - (signed << width >> 1)
         )
     return kind(**values)
 

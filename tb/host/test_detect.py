@@ -151,7 +151,7 @@ class Camera:
     release = set
 
 
-def test_ctrl_c_ends_a_camera_and_keeps_its_results(opendpu, monkeypatch):
+def test_ctrl_c_ends_a_camera_and_keeps_its_results(opendpu, monkeypatch, interruptible):
     with monkeypatch.context() as patch:
         patch.setattr(cv2, "VideoCapture", Camera)
         assert "camera1, frame 1:\n  blue" in opendpu(f"{DETECT} camera:1 -o out")

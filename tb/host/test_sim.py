@@ -60,10 +60,8 @@ def test_a_waveform_has_the_whole_job(tmp_path):
     assert " m_axi_araddr " in text and text.count("\n#") > 2 * count
 
 
-def test_ctrl_c_stops_a_job_and_the_next_is_right(monkeypatch, request):
+def test_ctrl_c_stops_a_job_and_the_next_is_right(monkeypatch, interruptible):
     # A shell starts background jobs with the signal ignored.
-    inherited = signal.signal(signal.SIGINT, signal.default_int_handler)
-    request.addfinalizer(lambda: signal.signal(signal.SIGINT, inherited))
     with Context("sim:tiny") as ctx:
         library = ctx.device._library
         run = library.sim_run

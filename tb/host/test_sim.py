@@ -61,7 +61,6 @@ def test_a_waveform_has_the_whole_job(tmp_path):
 
 
 def test_ctrl_c_stops_a_job_and_the_next_is_right(monkeypatch, interruptible):
-    # A shell starts background jobs with the signal ignored.
     with Context("sim:tiny") as ctx:
         library = ctx.device._library
         run = library.sim_run

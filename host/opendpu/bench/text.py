@@ -7,7 +7,7 @@ from .measure import Result, geometric_means
 from .peers import CLOCK_NOTE, ORIGINS
 from .sweep import Point
 
-_RESULT = "{:<{width}}  {:<9}{:>11}{:>13}{:>13}{:>7}{:>11}{:>13}{:>13} {:<9}{:>6}{:>7}  {}"
+_RESULT = "{:<{width}}  {:<9}{:>11}{:>13}{:>13}{:>7}{:>11}{:>15}{:>13} {:<9}{:>6}{:>7}  {}"
 _POINT = "{:<24}{:>6}{:>13}{:>13}{:>15}{:>12}{:>15} {}"
 _LAYER = "  {:>4} {:<12}{:<14}" + "{:>12}" * 8 + "  {}"
 

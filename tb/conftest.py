@@ -1,8 +1,8 @@
 """What every test shares: the tools on PATH, repeatable Hypothesis runs, and the folder of real models."""
 
 import os
-import signal
 import shlex
+import signal
 import subprocess
 import sys
 from pathlib import Path

@@ -14,7 +14,8 @@ from opendpu import graph as g
 from opendpu.devices.model import ModelDevice
 from opendpu.schedule import schedule
 from opendpu_hdl import isa
-from opendpu_hdl.config import PRESETS, Config
+from opendpu_hdl.config import Config
+from tb.configs import CONFIGS
 from tb.graphs import Builder, same
 
 
@@ -53,18 +54,6 @@ def check_on_model(builder, executable):
         with pytest.MonkeyPatch.context() as patch, opendpu.Context("model", executable.config) as context:
             patch.setattr(ModelDevice, "order", reckless_order(preference))
             run_and_compare(context, executable, builder)
-
-
-# The array of `m2048` in small: eight blocks in two tiers.
-BLOCKS = Config.sized(
-    128,
-    array_blocks=8,
-    activation_bytes=16384,
-    weight_bytes=2048,
-    accumulator_depth=32,
-    soft_multipliers=False,
-)
-CONFIGS = PRESETS | {"blocks": BLOCKS}
 
 
 @pytest.fixture(

@@ -15,8 +15,9 @@ from opendpu.schedule.timeline import LOAD, Step, Timeline
 from opendpu.verify import verify
 from opendpu_hdl import isa
 from opendpu_hdl.config import PRESETS
+from tb.configs import BLOCKS
 from tb.graphs import Builder, same
-from tb.host.test_equivalence import BLOCKS, check_on_model, run_and_compare
+from tb.host.test_equivalence import check_on_model, run_and_compare
 
 
 def checked(builder, kind, config=PRESETS["m256"]):

@@ -1,5 +1,7 @@
 """Builds a block for Verilator or Icarus, once in a pytest run, and runs cocotb tests on it."""
 
+import subprocess
+
 from cocotb_tools.check_results import get_results
 from cocotb_tools.runner import get_runner
 
@@ -9,6 +11,8 @@ from opendpu.integration.bench_build import SIMULATORS
 from opendpu_hdl import verilog
 
 TOP = "opendpu"
+# The compiler takes `HEADERS.gch` in place of this file, if it was made with the same flags.
+HEADERS = "headers.h.fast"
 
 
 class Builds:
@@ -24,15 +28,23 @@ class Builds:
             return self._once(
                 f"{name}-icarus", lambda folder: bench_build.build("icarus", source, TOP, folder)
             )
-        # Verilator's own library takes longer to compile than most blocks do.
-        objects = [str(path) for path in self._runtime().glob("verilated*.o")]
+        # Verilator's own library takes longer to compile than most blocks do, and so do its headers.
+        runtime = self._runtime()
+        options = [*map(str, runtime.glob("verilated*.o")), "-CFLAGS", f"-include {runtime / HEADERS}"]
         return self._once(
-            f"{name}-verilator", lambda folder: _verilate(source, folder, objects, "VK_GLOBAL_OBJS=")
+            f"{name}-verilator", lambda folder: _verilate(source, folder, options, "VK_GLOBAL_OBJS=")
         )
 
     def _runtime(self):
         source = self._source("empty", lambda: f"module {TOP}(input clk); endmodule\n")
-        return self._once("runtime", lambda folder: _verilate(source, folder, [], "OPT_GLOBAL=-O0"))
+
+        def fill(folder):
+            _verilate(source, folder, [], "OPT_GLOBAL=-O0")
+            for name in ("headers.h", HEADERS):
+                (folder / name).write_text('#include "verilated_dpi.h"\n#include "verilated_vpi.h"\n')
+            subprocess.run(["make", "-f", "Vtop.mk", "OPT_FAST=-O0", f"{HEADERS}.gch"], cwd=folder, check=True)
+
+        return self._once("runtime", fill)
 
     def _source(self, name, text):
         return self._once(name, lambda folder: (folder / "top.v").write_text(text())) / "top.v"
@@ -41,8 +53,8 @@ class Builds:
         return cache.ensure_entry(str(self._folder / name), fill)
 
 
-def _verilate(source, folder, objects, make_flags):
-    bench_build.build("verilator", source, TOP, folder, objects, make_flags)
+def _verilate(source, folder, options, make_flags):
+    bench_build.build("verilator", source, TOP, folder, options, make_flags)
 
 
 def run(simulator, build, folder, module, tests, environment):

@@ -16,6 +16,7 @@ from opendpu import pictures
 from opendpu.compiler import compile_model
 from opendpu.detection.detector import Detection
 from opendpu.detection.drawing import annotated
+from opendpu.files import replacing
 from opendpu.host_ops import boxes
 from opendpu.pipeline import Preprocessing
 from opendpu.runtime import LoadedProgram
@@ -129,7 +130,8 @@ def main() -> None:
     for face in faces:
         print(face)
     if arguments.output:
-        annotated(picture, faces).save(arguments.output)
+        with replacing(arguments.output) as partial:
+            annotated(picture, faces).save(partial)
 
 
 if __name__ == "__main__":

@@ -7,6 +7,7 @@ from pathlib import Path
 from . import ecp5, floorplan
 from .board import Board
 from .errors import FlowError
+from .guard import staged
 from .soc import system
 from .soc.chip import Chip
 
@@ -35,6 +36,6 @@ def build(board: Board, directory: Path, tell: Callable[[str], None] = lambda st
             f"timing is not met, so no bitstream was written. "
             f"Try another --seed, or a lower --clock-mhz\n{report}"
         )
-    ecp5.run_tool(directory, "ecppack", "--compress", "routed.config", "packed.partial")
-    (directory / "packed.partial").replace(board.bitstream(directory))
+    with staged({directory / "packed.partial": board.bitstream(directory)}):
+        ecp5.run_tool(directory, "ecppack", "--compress", "routed.config", "packed.partial")
     return report

@@ -11,6 +11,7 @@ from pathlib import Path
 from typing import Any
 
 from .errors import FlowError
+from .guard import workshop
 
 _CELLS = {
     "luts": "TRELLIS_COMB",
@@ -138,9 +139,9 @@ def run_tool(directory: Path, tool: str, *arguments: str) -> None:
     importlib.import_module(package)  # to fail here, and not in the log, if it is missing
     script = f"import sys, {package}; sys.exit({package}.run_{tool.replace('-', '_')}(sys.argv[1:]))"
     log = directory / f"{tool}.log"
-    with log.open("w") as output:
+    with log.open("w") as output, workshop() as work:
         command = [sys.executable, "-c", script, *arguments]
-        failed = subprocess.run(command, cwd=directory, stdout=output, stderr=subprocess.STDOUT).returncode
+        failed = work.run(command, cwd=directory, stdout=output, stderr=subprocess.STDOUT).returncode
     if failed:
         errors = re.findall(r"ERROR: (.*)", log.read_text("utf-8", errors="replace"))
         raise FlowError(f"{tool} failed{''.join(f': {error}' for error in errors[:1])}; see {log}")

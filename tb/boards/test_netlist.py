@@ -10,6 +10,7 @@ import pytest
 from opendpu import Context
 from opendpu.devices import sim_build
 from opendpu_boards import ecp5
+from opendpu_boards.guard import Workshop
 from opendpu_hdl.config import PRESETS
 
 from . import ecp5_blocks
@@ -35,7 +36,9 @@ def test_the_netlist_computes_a_gemm_and_a_convolution(tmp_path, monkeypatch):
     (work / "cells.v").write_text(
         "\n".join(["`define NO_INCLUDES", *models, ecp5_blocks.MULTIPLIER, ecp5_blocks.BLOCK_RAM])
     )
-    built = sim_build.verilate(work, ["--top-module", "opendpu", "-MAKEFLAGS", "OPT_FAST=-O0"])
+    built = sim_build.verilate(
+        Workshop(work, None), ["--top-module", "opendpu", "-MAKEFLAGS", "OPT_FAST=-O0"]
+    )
     monkeypatch.setattr(sim_build, "simulator_library", lambda config, waveforms: built)
 
     random = np.random.default_rng(0)

@@ -3,11 +3,11 @@
 import importlib.util
 import logging
 import re
-import subprocess
 import sys
-import tempfile
 from dataclasses import dataclass
 from pathlib import Path
+
+from opendpu_boards.guard import workshop
 
 log = logging.getLogger(__name__)
 
@@ -84,8 +84,8 @@ def _estimate(model: Path, kind: str, macs: int) -> int | None:
     command = [sys.executable, "-m", "ethosu.vela", str(model.resolve()), "--verbose-cycle-estimate"]
     command += ["--accelerator-config", f"ethos-{kind}-{macs}", "--config", "Arm/vela.ini"]
     command += ["--system-config", system, "--memory-mode", memory]
-    with tempfile.TemporaryDirectory() as folder:  # it writes its results where it runs
-        text = subprocess.run(command, cwd=folder, capture_output=True, errors="replace", check=False).stdout
+    with workshop() as work:  # it writes its results where it runs
+        text = work.run(command, capture_output=True, errors="replace").stdout
     # What it leaves to the CPU is not in its NPU cycles.
     found = re.search(r"^CPU operators = 0 .*^NPU cycles +(\d+)", text, re.MULTILINE | re.DOTALL)
     return int(found[1]) if found else None

@@ -6,10 +6,13 @@ itself, so that `--help` stays fast, and reports a user's mistake by raising `Op
 """
 
 import argparse
+import contextlib
 import importlib
 import io
+import signal
 import sys
-from collections.abc import Sequence
+import threading
+from collections.abc import Iterator, Sequence
 
 from opendpu_boards.errors import FlowError
 from opendpu_hdl.config import ConfigError
@@ -33,7 +36,8 @@ COMMANDS = (
     "tools",
 )
 EXIT_ERROR = 2
-EXIT_INTERRUPTED = 130
+# As in a shell, the signal's number is added to this.
+EXIT_SIGNAL = 128
 
 
 def make_parser() -> argparse.ArgumentParser:
@@ -48,18 +52,34 @@ def make_parser() -> argparse.ArgumentParser:
 
 
 def main(argv: Sequence[str] | None = None) -> int:
-    arguments = make_parser().parse_args(argv)
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")  # names from a model may be in any script
     try:
-        arguments.handler(arguments)
+        with _stopping_like_ctrl_c():
+            arguments = make_parser().parse_args(argv)
+            arguments.handler(arguments)
     except (OpenDpuError, ConfigError, FlowError, OSError) as error:
         print(f"opendpu: error: {_describe(error)}", file=sys.stderr)
         return EXIT_ERROR
-    except KeyboardInterrupt:
+    except KeyboardInterrupt as stop:
         print("opendpu: interrupted", file=sys.stderr)
-        return EXIT_INTERRUPTED
+        return EXIT_SIGNAL + (stop.args[0] if stop.args else signal.SIGINT)
     return 0
+
+
+@contextlib.contextmanager
+def _stopping_like_ctrl_c() -> Iterator[None]:
+    """So that `kill`, or a terminal that closes, also stops the device's job. `nohup` is respected."""
+
+    def stop(number: int, frame: object) -> None:
+        raise KeyboardInterrupt(number)
+
+    numbers = [each for each in signal.Signals if each.name in ("SIGTERM", "SIGHUP")]
+    with contextlib.ExitStack() as stack:
+        for number in numbers if threading.current_thread() is threading.main_thread() else []:
+            if signal.getsignal(number) is signal.SIG_DFL:
+                stack.callback(signal.signal, number, signal.signal(number, stop))
+        yield
 
 
 def _describe(error: Exception) -> str:

@@ -22,7 +22,6 @@ def _emulate(arguments: argparse.Namespace) -> None:
     with extras.needed("boards"):
         from ..devices.board_sim import SimulatedBoard
 
-    signal.signal(signal.SIGTERM, signal.default_int_handler)
     with SimulatedBoard(board) as simulated, contextlib.suppress(KeyboardInterrupt):
         print(f"serial:{simulated.port}", flush=True)
         signal.pause()

@@ -8,9 +8,7 @@ import os
 import pickle
 import platform
 import shutil
-import subprocess
 import sys
-import tempfile
 from collections.abc import Sequence
 from pathlib import Path
 from types import ModuleType
@@ -19,6 +17,7 @@ from typing import Any
 import opendpu_boards
 import opendpu_hdl
 from opendpu_boards.board import Board
+from opendpu_boards.guard import Workshop, workshop
 from opendpu_hdl import verilator
 from opendpu_hdl.config import Config
 
@@ -130,22 +129,23 @@ def _build(design: _Design, folder: Path) -> None:
     tools.require(tools.VERILATOR)
     print(f"Building the simulator for {design.name}; later runs reuse it", file=sys.stderr)
     # Verilator's makefiles fail on paths with spaces, which a home folder may have.
-    with tempfile.TemporaryDirectory(prefix="opendpu-") as work:
-        shutil.copytree(design.harness, work, dirs_exist_ok=True)
+    with workshop() as work:
+        shutil.copytree(design.harness, work.folder, dirs_exist_ok=True)
         # A new process reads the sources that were fingerprinted; this one may hold older modules.
         _run([sys.executable, "-c", _GENERATE, design.generator, pickle.dumps(design.subject).hex()], work)
-        shutil.copy(verilate(Path(work), design.options), folder)
+        shutil.copy(verilate(work, design.options), folder)
 
 
-def verilate(folder: Path, options: Sequence[str]) -> Path:
-    """The library made of a folder's Verilog files and its `harness.cpp`."""
+def verilate(work: Workshop, options: Sequence[str]) -> Path:
+    """The library made of the workshop's Verilog files and its `harness.cpp`."""
+    folder = work.folder
     shutil.copy(TUNING, folder)
     sources = sorted(path.name for path in folder.glob("*.v"))
     where = ["-j", str(os.cpu_count() or 1), "--Mdir", "."]
 
     # Verilator's own library takes as long to compile as a small design, and is the same for all.
     recipe = (
-        _run([tools.VERILATOR.name, "--version"], folder),
+        _run([tools.VERILATOR.name, "--version"], work),
         _VERILATOR_OPTIONS,
         options,
         platform.machine(),
@@ -159,13 +159,13 @@ def verilate(folder: Path, options: Sequence[str]) -> Path:
         for built in folder.glob("verilated*.o"):
             shutil.copy(built, entry)
 
-    _run([tools.VERILATOR.name, *_VERILATOR_OPTIONS, *options, *where, *sources, "harness.cpp"], folder)
+    _run([tools.VERILATOR.name, *_VERILATOR_OPTIONS, *options, *where, *sources, "harness.cpp"], work)
     cache.ensure_entry(runtime, keep_runtime)
     return folder / LIBRARY
 
 
-def _run(command: list[str], folder: str | Path) -> str:
-    result = subprocess.run(command, cwd=folder, env=tools.environment(), capture_output=True, text=True)
+def _run(command: list[str], work: Workshop) -> str:
+    result = work.run(command, tools.environment(), capture_output=True, text=True)
     if result.returncode:
         raise DeviceError(f"building the simulator failed in {command[0]}:\n{result.stderr[-4000:]}")
     return result.stdout

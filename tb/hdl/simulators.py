@@ -42,7 +42,9 @@ class Builds:
             _verilate(source, folder, [], "OPT_GLOBAL=-O0")
             for name in ("headers.h", HEADERS):
                 (folder / name).write_text('#include "verilated_dpi.h"\n#include "verilated_vpi.h"\n')
-            subprocess.run(["make", "-f", "Vtop.mk", "OPT_FAST=-O0", f"{HEADERS}.gch"], cwd=folder, check=True)
+            subprocess.run(
+                ["make", "-f", "Vtop.mk", "OPT_FAST=-O0", f"{HEADERS}.gch"], cwd=folder, check=True
+            )
 
         return self._once("runtime", fill)
 

@@ -29,6 +29,8 @@ def on_onnxruntime(model: bytes) -> Runner:
     options.add_session_config_entry("session.intra_op.allow_spinning", "0")
     # Its fused integer kernels only approximate the float operators that they replace.
     options.add_session_config_entry("session.disable_quant_qdq", "1")
+    # It would also replace two roundings in a row by one, at a scale of its own choosing.
+    options.add_session_config_entry("session.disable_double_qdq_remover", "1")
     try:
         session = onnxruntime.InferenceSession(model, options, providers=["CPUExecutionProvider"])
     except FAILURES as error:

@@ -80,6 +80,18 @@ def test_numpy_runs_what_onnxruntime_lacks():
     np.testing.assert_allclose(run_golden(pipeline, x)["y"], np.arcsinh(x))
 
 
+@pytest.mark.parametrize("between", ["Identity(a)", "Transpose(a)", "Relu(a)", "Max(a, a)", "Neg(a)"])
+@pytest.mark.parametrize("scales", [(0.3, 0.007), (0.007, 0.3)])
+def test_the_cpu_keeps_each_of_a_models_roundings(between, scales):
+    """Left to itself, onnxruntime merges roundings that follow one another."""
+    body = "s = Sin(x)  q = QuantizeLinear(s, first, zero)  a = DequantizeLinear(q, first, zero)"
+    body += f"  b = {between}  r = QuantizeLinear(b, second, zero)  y = DequantizeLinear(r, second, zero)"
+    source = model(MAP, body, first=scales[0], second=scales[1], zero=np.int8(3))
+    inputs = random_inputs(source, 1)
+    result = run_golden(compile_model(source).pipeline, inputs)["y"]
+    np.testing.assert_array_equal(result, reference(source, inputs)["y"])
+
+
 def test_a_type_that_onnxruntime_cannot_be_given_is_a_clear_error():
     source = model("(bfloat16[1,5] x) => (float[1,5] y)", "y = Cast<to=1>(x)")
     x = np.ones((1, 5), onnx.helper.tensor_dtype_to_np_dtype(onnx.TensorProto.BFLOAT16))

@@ -1,20 +1,23 @@
 """Class names: one to a line, in the order of the model's scores."""
 
 import dataclasses
-import unicodedata
+import re
 from collections.abc import Sequence
 from pathlib import Path
 
 import numpy as np
 
+from . import limits
 from .errors import InvalidError
 from .heads import Head
 from .pipeline import Pipeline
 
+_CONTROL = re.compile("[\x00-\x1f\x7f-\x9f]")
+
 
 def read(path: str | Path) -> tuple[str, ...]:
     try:
-        text = Path(path).read_text(encoding="utf-8-sig")
+        text = limits.read_text(path, limits.LIST_BYTES)
     except UnicodeDecodeError as error:
         raise InvalidError(f"{path} is not UTF-8 text; save it as UTF-8") from error
     if not text.strip():
@@ -25,7 +28,7 @@ def read(path: str | Path) -> tuple[str, ...]:
             raise InvalidError(
                 f"{path}, line {number} is empty; each line names a class, so fill or remove it"
             )
-        if any(unicodedata.category(letter) == "Cc" for letter in name):
+        if _CONTROL.search(name):
             raise InvalidError(f"{path}, line {number} has a control character; save it as plain UTF-8 text")
     return names
 
@@ -55,5 +58,9 @@ def _check_count(names: Sequence[str], classes: int) -> None:
 def ranked(pipeline: Pipeline, scores: np.ndarray, count: int = 5) -> list[tuple[str, float]]:
     """The best classes of one frame, best first, each by its name or else its index."""
     flat = scores.ravel().astype(np.float64)
+    if flat.size != pipeline.classes:
+        raise InvalidError(
+            f"the program gives {flat.size} scores for {pipeline.classes} classes; compile it again"
+        )
     best = np.argsort(-flat, kind="stable")[:count]
     return [(pipeline.class_names[n] if pipeline.class_names else f"index {n}", float(flat[n])) for n in best]

@@ -21,6 +21,7 @@ from .lowering import operators
 from .lowering.lower import lower
 from .pipeline import Pipeline
 from .program import Program
+from .program_check import check_pipeline
 from .quantize import calibration as calibrating
 from .quantize import noise, precision
 from .quantize.calibration import Progress
@@ -62,6 +63,7 @@ def compile_model(
     pipeline = dataclasses.replace(pipeline, heads=found)
     if names:
         pipeline = class_names.attach(pipeline, names)
+    check_pipeline(pipeline)
     return Program.scheduled(pipeline, config or Config.preset(DEFAULT_PRESET))
 
 

@@ -4,13 +4,16 @@ Programs store these classes field by field, so a field's name and meaning are p
 """
 
 import functools
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
 import numpy as np
 
-from .errors import NotSupportedError
+from . import limits
+from .errors import InvalidError, NotSupportedError
 from .pipeline import Stage, Tensors
+from .steps import Form
 
 if TYPE_CHECKING:
     from .onnx_runner import Runner
@@ -34,8 +37,21 @@ class CpuStage(Stage):
 class ConcatStage(CpuStage):
     axis: int
 
+    def form(self, parts: Sequence[Form]) -> Form:
+        rank = len(parts[0].shape)
+        axis = self.axis + rank * (self.axis < 0)
+        rests = {(len(shape), shape[:axis], shape[axis + 1 :], dtype) for shape, dtype in parts}
+        if not 0 <= axis < rank or len(rests) > 1:
+            raise InvalidError(f"{', '.join(map(str, parts[:4]))} cannot be joined along axis {self.axis}")
+        ((_, before, after, dtype),) = rests
+        shape = (*before, sum(part.shape[axis] for part in parts), *after)
+        limits.check_shape(f"the tensor {self.outputs[0]!r}", shape)
+        return Form(shape, dtype)
+
     def run(self, values: Tensors) -> Tensors:
-        return {self.outputs[0]: np.concatenate([values[name] for name in self.inputs], self.axis)}
+        parts = [values[name] for name in self.inputs]
+        self.form([Form.of(part) for part in parts])
+        return {self.outputs[0]: np.concatenate(parts, self.axis)}
 
 
 @dataclass(frozen=True, eq=False)
@@ -75,6 +91,15 @@ class HostOperatorStage(CpuStage):
             raise NotSupportedError(
                 f"the program uses {self.operator}, from a later release; upgrade opendpu"
             )
-        operands = ((values | self.constants)[name] for name in self.inputs)
+        operands = [self.constants[name] if name in self.constants else values[name] for name in self.inputs]
         attributes = {name: value.tolist() for name, value in self.attributes.items()}
-        return dict(zip(self.outputs, OPERATORS[self.operator](*operands, **attributes), strict=False))
+        try:
+            results = OPERATORS[self.operator](*operands, **attributes)
+            return {name: results[index] for index, name in enumerate(self.outputs)}
+        except InvalidError:
+            raise
+        # Python checks the arguments' names, and NumPy their shapes and types.
+        except (IndexError, TypeError, ValueError) as error:
+            raise InvalidError(
+                f"{self.operator} does not fit its inputs or its attributes: {error}"
+            ) from error

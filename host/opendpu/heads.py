@@ -3,14 +3,17 @@
 Programs store these classes field by field, so a field's name and meaning are part of the file format.
 """
 
-from collections.abc import Mapping
+import math
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
 
+from .errors import InvalidError
 from .host_ops import boxes
-from .steps import Softmax, Step, apply
+from .host_ops.detection_output import NO_DETECTION
+from .steps import FLOATS, Form, Softmax, Step, apply, form_after
 
 # A YOLO box has x, y, width, height and objectness before its classes.
 BOX_FIELDS = 5
@@ -18,6 +21,8 @@ BOX_FIELDS = 5
 MOST_LOG_GROWTH = 10
 # YOLOv8 gives each side's distance from the cell's centre as a distribution over this many cells.
 DISTANCE_BINS = 16
+
+Shapes = Sequence[tuple[int, ...]]
 
 
 class Candidates(NamedTuple):
@@ -40,6 +45,9 @@ class Operand:
         value = outputs[self.output]
         return apply(self.steps, value if value.dtype.kind == "f" else apply(self.to_real, value))
 
+    def form(self, output: Form) -> Form:
+        return form_after(self.steps, output if output.dtype in FLOATS else form_after(self.to_real, output))
+
 
 @dataclass(frozen=True, eq=False)
 class Head:
@@ -54,8 +62,20 @@ class Head:
         """Where the model's own list of classes has one more, for no object."""
         return None
 
+    def fits(self, shapes: Shapes) -> bool:
+        """Whether it can decode operands of these shapes."""
+        return False
+
+    def check(self, outputs: Mapping[str, Form]) -> None:
+        shapes = [each.form(outputs[each.output]).shape for each in self.operands if each.output in outputs]
+        if len(shapes) < len(self.operands) or not self.fits(shapes):
+            raise InvalidError(
+                f"a {type(self).__name__} of {self.classes} classes cannot decode outputs of {shapes}"
+            )
+
     def decode(self, outputs: Mapping[str, np.ndarray], size: tuple[int, int], least: float) -> Candidates:
         """The boxes that score above `least`. `size` is the input's (width, height)."""
+        self.check({name: Form.of(value) for name, value in outputs.items()})
         return self._decode([each.read(outputs) for each in self.operands], size, least)
 
     def _decode(self, values: list[np.ndarray], size: tuple[int, int], least: float) -> Candidates:
@@ -77,6 +97,11 @@ class AnchorHead(Head):
     stretch: float = 1.0
     squared: bool = False
     softmax: bool = False
+
+    def fits(self, shapes: Shapes) -> bool:
+        fields = len(self.anchors) * (BOX_FIELDS + self.classes)
+        frames = [shape[1:-2] for shape in shapes if len(shape) > 3]
+        return self.classes > 0 and len(shapes) == 1 and [math.prod(each) for each in frames] == [fields]
 
     def _decode(self, values: list[np.ndarray], size: tuple[int, int], least: float) -> Candidates:
         *_, rows, columns = values[0].shape
@@ -105,6 +130,11 @@ class DistanceHead(Head):
 
     squashed: bool = False
 
+    def fits(self, shapes: Shapes) -> bool:
+        if {len(shape) for shape in shapes} != {4} or len({shape[2:] for shape in shapes}) > 1:
+            return False
+        return shapes[0][1] >= 4 * DISTANCE_BINS and shapes[-1][1] >= self.classes > 0
+
     def _decode(self, values: list[np.ndarray], size: tuple[int, int], least: float) -> Candidates:
         sides, classes = values[0][0, : 4 * DISTANCE_BINS], values[-1][0, -self.classes :]
         squash = np.asarray if self.squashed else _sigmoid
@@ -121,6 +151,9 @@ class TableHead(Head):
 
     objectness: bool
     in_pixels: bool
+
+    def fits(self, shapes: Shapes) -> bool:
+        return self.classes > 0 and [shape[2:] for shape in shapes] == [(4 + self.objectness + self.classes,)]
 
     def _decode(self, values: list[np.ndarray], size: tuple[int, int], least: float) -> Candidates:
         table = values[0][0]
@@ -144,6 +177,11 @@ class PriorHead(Head):
     def background_index(self) -> int:
         return 0
 
+    def fits(self, shapes: Shapes) -> bool:
+        if [shape[2:] for shape in shapes] != [(4,), (1 + self.classes,)] or len(self.variances) != 4:
+            return False
+        return shapes[0][1] == shapes[1][1] and (self.priors is None or self.priors.shape == shapes[0][1:])
+
     def _decode(self, values: list[np.ndarray], size: tuple[int, int], least: float) -> Candidates:
         edges, scores = values[0][0].astype(np.float64), values[1][0, :, 1:]
         if self.priors is not None:
@@ -162,6 +200,9 @@ class DetectionOutputHead(Head):
     def background_index(self) -> int | None:
         return self.background if 0 <= self.background <= self.classes else None
 
+    def fits(self, shapes: Shapes) -> bool:
+        return [shape[-1:] for shape in shapes] == [(len(NO_DETECTION),)]
+
     def _decode(self, values: list[np.ndarray], size: tuple[int, int], least: float) -> Candidates:
         table = values[0].reshape(-1, values[0].shape[-1]).astype(np.float64)
         table = table[table[:, 2] > least]
@@ -176,6 +217,10 @@ class PostProcessHead(Head):
     """TFLite's SSD layer, from its boxes (top, left, bottom, right), classes and scores."""
 
     suppressed = True
+
+    def fits(self, shapes: Shapes) -> bool:
+        rows = shapes[0][1:2] if shapes else ()
+        return bool(rows) and [shape[1:] for shape in shapes] == [(*rows, 4), rows, rows]
 
     def _decode(self, values: list[np.ndarray], size: tuple[int, int], least: float) -> Candidates:
         edges, labels, scores = (value[0].astype(np.float64) for value in values)

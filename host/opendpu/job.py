@@ -12,6 +12,7 @@ from .driver import Counters, Driver, Outcome
 from .errors import InvalidError
 from .executable import IMAGE_REGION, Binding, Executable
 from .memory import Buffer, Memory
+from .other_config import check_executable
 from .turns import Ticket
 from .waiting import Condition
 from .workspaces import workspace_layout
@@ -27,12 +28,7 @@ class Job:
     def __init__(
         self, driver: Driver, memory: Memory, executable: Executable, borrowed: tuple[str, ...] = ()
     ) -> None:
-        wanted, actual = executable.config.program_settings, driver.config.program_settings
-        if differences := [f"{k} is {v}, not {actual[k]}" for k, v in wanted.items() if v != actual[k]]:
-            raise InvalidError(
-                f"the program is for another configuration than the device's: its {'; '.join(differences)}. "
-                "Schedule it again with `opendpu compile NET.dpu --preset P -o NEW.dpu` (or --config F.toml)"
-            )
+        check_executable(executable, driver)
         self.executable = executable
         self.counters: Counters = {}
         self._driver, self._memory = driver, memory

@@ -1,10 +1,14 @@
 """Reads pictures and turns them into a model's input."""
 
+import threading
+import warnings
 from pathlib import Path
+from typing import BinaryIO
 
 import numpy as np
 from PIL import ExifTags, Image, ImageOps
 
+from . import limits
 from .errors import InvalidError
 from .pipeline import PictureInput, Preprocessing
 from .steps import apply
@@ -14,6 +18,8 @@ SUFFIXES = (
     *(".pgm", ".png", ".pnm", ".ppm", ".tif", ".tiff", ".webp"),
 )
 LETTERBOX_GREY = 128
+# All threads share the warnings' filters.
+_OPENING = threading.Lock()
 
 
 def in_folder(folder: Path) -> list[Path]:
@@ -33,19 +39,37 @@ def in_folder(folder: Path) -> list[Path]:
 def read(path: Path) -> Image.Image:
     with path.open("rb") as file:
         try:
-            picture = Image.open(file)
-            return ImageOps.exif_transpose(picture)
+            picture = _open(file)
+            limits.check_picture(path, *picture.size)
+            ImageOps.exif_transpose(picture, in_place=True)
+            return picture
+        except InvalidError:
+            raise
+        except Image.DecompressionBombError as error:
+            raise InvalidError(
+                f"{path} is past the limit of {limits.PICTURE_PIXELS:,} pixels, so scale it down"
+            ) from error
         except Image.UnidentifiedImageError as error:
             raise InvalidError(f"{path} is neither a picture nor an .npy file") from error
-        except (OSError, ValueError, SyntaxError, Image.DecompressionBombError) as error:
+        except (OSError, ValueError, SyntaxError) as error:
             raise InvalidError(f"{path} cannot be read as a picture: {error}") from error
+
+
+def _open(file: BinaryIO) -> Image.Image:
+    """Reads only the header. Pillow would warn of sizes that are within the limit."""
+    with _OPENING, warnings.catch_warnings(action="ignore", category=Image.DecompressionBombWarning):
+        picture = Image.open(file)
+    if picture.format == "EPS":
+        raise ValueError("PostScript is a program, which Pillow would have Ghostscript run")
+    return picture
 
 
 def to_tensor(picture: Image.Image, target: PictureInput) -> np.ndarray:
     """The source model's own tensor for a picture."""
     height, width, channels = target.shape
     settings = target.preprocessing
-    converted = upright(picture).convert("RGB" if channels == 3 else "L")
+    picture, mode = upright(picture), "RGB" if channels == 3 else "L"
+    converted = picture if picture.mode == mode else picture.convert(mode)
     pixels = np.asarray(_resize(converted, width, height, settings), np.float32).reshape(target.shape)
     if settings.bgr:
         pixels = pixels[..., ::-1]
@@ -66,7 +90,8 @@ def _eight_bit(picture: Image.Image) -> Image.Image:
         raise InvalidError("a picture of floating-point pixels has no fixed range; pass it as a tensor")
     if not picture.mode.startswith("I"):
         return picture
-    return Image.fromarray(np.rint(np.asarray(picture).clip(0, 65535) / 257).astype(np.uint8))
+    levels = np.rint(np.arange(1 << 16) / 257).astype(np.uint8)
+    return Image.fromarray(levels[np.asarray(picture).clip(0, 65535)])
 
 
 def shown_box(size: tuple[int, int], target: PictureInput) -> tuple[float, ...]:

@@ -103,7 +103,9 @@ class HostStage(Stage):
         return (self.output,)
 
     def run(self, values: Tensors) -> Tensors:
-        return {self.output: s.apply(self.steps, values[self.input])}
+        x = values[self.input]
+        s.form_after(self.steps, s.Form.of(x))  # loading cannot know what the CPU's layers will make
+        return {self.output: s.apply(self.steps, x)}
 
 
 @dataclass(frozen=True, eq=False)

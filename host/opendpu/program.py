@@ -3,6 +3,7 @@
 import dataclasses
 import hashlib
 import json
+import os
 import struct
 from dataclasses import dataclass
 from pathlib import Path
@@ -11,17 +12,17 @@ from typing import Any
 from opendpu_hdl.config import Config
 from opendpu_hdl.registers import INTERFACE_VERSION
 
+from . import limits
 from .allocator import footprint
-from .cpu_stages import CpuStage
 from .errors import InvalidError, NotSupportedError
 from .executable import Executable
 from .files import write_atomically
 from .input_shapes import InputShapes
 from .memory_timing import without_memory
-from .pipeline import DeviceStage, Pipeline, Stage
-from .program_codec import ALIGNMENT_BYTES, MalformedError, UnknownError, decode, encode
+from .pipeline import Pipeline
+from .program_check import check_executable, check_pipeline
+from .program_codec import ALIGNMENT_BYTES, Decoder, MalformedError, UnknownError, encode
 from .resize import resized
-from .verify import verify
 from .workspaces import workspace_layout
 
 # As in PNG's signature, the high bit and the line ends show up a transfer in text mode.
@@ -34,11 +35,12 @@ DIGEST_BYTES = hashlib.sha256().digest_size
 
 @dataclass(frozen=True, eq=False)
 class Program:
-    """`executables[n]` is `pipeline.graphs[n]` scheduled for `config`."""
+    """`executables[n]` is `pipeline.graphs[n]` scheduled for `config`. `path` is its file, if it has one."""
 
     pipeline: Pipeline
     config: Config
     executables: tuple[Executable, ...]
+    path: Path | None = None
 
     @classmethod
     def scheduled(cls, pipeline: Pipeline, config: Config) -> "Program":
@@ -73,6 +75,7 @@ class Program:
         }
         text = json.dumps(document, separators=(",", ":"), allow_nan=False).encode()
         text += b" " * (-len(text) % ALIGNMENT_BYTES)
+        _check_size("the program", len(text), HEADER.size + len(text) + len(data) + DIGEST_BYTES)
         body = HEADER.pack(MAGIC, FORMAT_VERSION, len(text), len(data)) + text + data
         return body + hashlib.sha256(body).digest()
 
@@ -87,24 +90,30 @@ class Program:
             document = json.loads(text)
             if not isinstance(document, dict) or not isinstance(document.get("config"), dict):
                 raise MalformedError("it names no configuration")
-            pipeline = decode(Pipeline, document.get("pipeline"), data)
-            _check_stages(pipeline)
+            decoder = Decoder(data)
+            pipeline = decoder.decode(Pipeline, document.get("pipeline"))
+            check_pipeline(pipeline)
             config = Config.from_settings(document["config"])
-            executables = _usable_executables(document, data, pipeline, config)
+            executables = _usable_executables(document, decoder, pipeline, config)
         except UnknownError as error:
             raise NotSupportedError(f"{path} uses {error}, from a later release; upgrade opendpu") from error
         except (ValueError, RecursionError) as error:
             raise InvalidError(f"{path} is not a valid program: {error}") from error
         wanted = resized(pipeline, {} if input_shapes is None else input_shapes)
         if executables is None or wanted is not pipeline:
-            return cls.scheduled(wanted, config)
-        return cls(pipeline, config, executables)
+            executables = cls.scheduled(wanted, config).executables
+        return cls(wanted, config, executables, Path(path) if wanted is pipeline else None)
 
 
 def is_program(path: str | Path) -> bool:
     """Whether a file is a program by its content, or claims to be one by its name."""
     with open(path, "rb") as file:
         return file.read(len(MAGIC)) == MAGIC or Path(path).suffix.lower() == ".dpu"
+
+
+def _check_size(origin: object, text_bytes: int, nbytes: int) -> None:
+    limits.check_bytes(origin, nbytes, limits.PROGRAM_BYTES)
+    limits.check_bytes(f"the document in {origin}", text_bytes, limits.DOCUMENT_BYTES)
 
 
 def _read_sections(path: Path) -> tuple[bytes, memoryview]:
@@ -116,13 +125,17 @@ def _read_sections(path: Path) -> tuple[bytes, memoryview]:
         if len(header) < HEADER.size:
             raise InvalidError(f"{path} is cut short, at {len(header)} bytes; {remedy}")
         _, version, text_bytes, data_bytes = HEADER.unpack(header)
-        rest = memoryview(file.read())
-    if version > FORMAT_VERSION:
-        raise NotSupportedError(
-            f"{path} has format version {version}, and this release reads up to {FORMAT_VERSION}; "
-            "upgrade opendpu"
-        )
-    size, expected = HEADER.size + len(rest), HEADER.size + text_bytes + data_bytes + DIGEST_BYTES
+        if version > FORMAT_VERSION:
+            raise NotSupportedError(
+                f"{path} has format version {version}, and this release reads up to {FORMAT_VERSION}; "
+                "upgrade opendpu"
+            )
+        expected = HEADER.size + text_bytes + data_bytes + DIGEST_BYTES
+        size = os.fstat(file.fileno()).st_size or expected  # a pipe has none
+        if size == expected:
+            _check_size(path, text_bytes, size)
+            rest = memoryview(file.read(size - HEADER.size))
+            size = HEADER.size + len(rest)
     if size != expected:
         raise InvalidError(f"{path} has {size} bytes where its header says {expected}; {remedy}")
     digest = hashlib.sha256(header)
@@ -133,33 +146,15 @@ def _read_sections(path: Path) -> tuple[bytes, memoryview]:
 
 
 def _usable_executables(
-    document: dict[str, Any], data: memoryview, pipeline: Pipeline, config: Config
+    document: dict[str, Any], decoder: Decoder, pipeline: Pipeline, config: Config
 ) -> tuple[Executable, ...] | None:
     # Another version's executables are not even decoded: their fields may differ too.
     stored_for = (document.get("interface_version"), document["config"])
     if stored_for != (INTERFACE_VERSION, dataclasses.asdict(config)):
         return None
-    executables = decode(tuple[Executable, ...], document.get("executables"), data)
-    bound = [({*each.inputs}, {*each.outputs}) for each in executables]
-    if bound != [({*graph.inputs}, {*graph.outputs}) for graph in pipeline.graphs]:
+    executables = decoder.decode(tuple[Executable, ...], document.get("executables"))
+    if len(executables) != len(pipeline.graphs):
         raise MalformedError("its instructions do not belong to its graphs")
+    for executable, graph in zip(executables, pipeline.graphs, strict=True):
+        check_executable(executable, graph, config)
     return executables
-
-
-def _check_stages(pipeline: Pipeline) -> None:
-    if not (pipeline.inputs and pipeline.outputs):
-        raise MalformedError("it lacks inputs or outputs")
-    known = {port.name for port in pipeline.inputs}
-
-    def require(*names: str) -> None:
-        if missing := sorted(set(names) - known):
-            raise MalformedError(f"no earlier stage makes the tensor {missing[0]!r}")
-
-    for stage in pipeline.stages:
-        if type(stage) in (Stage, CpuStage):
-            raise MalformedError("a stage is of no particular kind")
-        if isinstance(stage, DeviceStage):
-            verify(stage.graph)
-        require(*stage.reads)
-        known.update(stage.writes)
-    require(*(port.name for port in pipeline.outputs))

@@ -12,6 +12,8 @@ from typing import Any
 
 import numpy as np
 
+from . import limits
+
 DTYPES = ("int8", "uint8", "int16", "int32", "int64", "float32", "float64")
 ALIGNMENT_BYTES = 8
 
@@ -31,7 +33,7 @@ def encode(value: Any, data: bytearray) -> Any:
             return value.item()
         case None | bool() | int() | float() | str():
             return value
-        case tuple():
+        case tuple() | list():
             return [encode(item, data) for item in value]
         case dict():
             return {key: encode(item, data) for key, item in value.items()}
@@ -46,26 +48,61 @@ def encode(value: Any, data: bytearray) -> Any:
     return {"class": type(value).__name__, **fields}
 
 
-def decode(hint: Any, node: Any, data: memoryview) -> Any:
-    """The value of type `hint` that `node` describes. Its arrays are views of `data`."""
-    origin, arguments = typing.get_origin(hint), typing.get_args(hint)
-    if origin in (types.UnionType, typing.Union):
-        (kind,) = set(arguments) - {types.NoneType}
-        return None if node is None and types.NoneType in arguments else decode(kind, node, data)
-    if origin is tuple:
-        hints = arguments[:1] * len(_expect(node, list)) if arguments[-1] is ... else arguments
-        if len(hints) != len(_expect(node, list)):
-            raise MalformedError(f"a list has {len(node)} entries in place of {len(hints)}")
-        return tuple(decode(kind, item, data) for kind, item in zip(hints, node, strict=True))
-    if origin is dict:
-        return {key: decode(arguments[1], item, data) for key, item in _expect(node, dict).items()}
-    if hint is bytes:
-        return _array(node, data).tobytes()
-    if hint is np.ndarray:
-        return _array(node, data)
-    if dataclasses.is_dataclass(hint):
-        return _instance(hint, node, data)
-    return _expect(node, int, float) if hint is float else _expect(node, hint)
+class Decoder:
+    """Makes values whose arrays are views of `data`. Together they are no larger than it."""
+
+    def __init__(self, data: memoryview) -> None:
+        self._data, self._unclaimed = data, len(data)
+
+    def decode(self, hint: Any, node: Any) -> Any:
+        """The value of type `hint` that `node` describes."""
+        if hint in (str, int, float, bool):
+            return _scalar(hint, node)
+        origin, arguments = typing.get_origin(hint), typing.get_args(hint)
+        if origin in (types.UnionType, typing.Union):
+            (kind,) = set(arguments) - {types.NoneType}
+            return None if node is None and types.NoneType in arguments else self.decode(kind, node)
+        if origin is tuple:
+            hints = arguments[:1] * len(_expect(node, list)) if arguments[-1] is ... else arguments
+            if len(hints) != len(_expect(node, list)):
+                raise MalformedError(f"a list has {len(node)} entries in place of {len(hints)}")
+            return tuple(map(self.decode, hints, node))
+        if origin is dict:
+            return {_scalar(str, k): self.decode(arguments[1], v) for k, v in _expect(node, dict).items()}
+        if hint is bytes:
+            return self._array(node).tobytes()
+        return self._array(node) if hint is np.ndarray else self._instance(hint, node)
+
+    def _array(self, node: Any) -> np.ndarray:
+        if _expect(node, dict).get("dtype") not in DTYPES:
+            raise MalformedError(f"an array's type is not one of {', '.join(DTYPES)}")
+        dtype = np.dtype(node["dtype"]).newbyteorder("<")
+        shape, offset = self.decode(tuple[int, ...], node.get("shape")), _scalar(int, node.get("offset"))
+        if len(shape) > limits.TENSOR_AXES:
+            raise MalformedError(f"an array has {len(shape):,} axes")
+        nbytes = math.prod(shape) * dtype.itemsize
+        if min((offset, *shape)) < 0 or offset + nbytes > len(self._data):
+            raise MalformedError(f"an array of shape {shape} lies outside the file")
+        self._unclaimed -= nbytes
+        if self._unclaimed < 0:
+            raise MalformedError("its arrays overlap")
+        if not nbytes:
+            limits.check_shape("an empty array", shape)
+        return np.frombuffer(self._data[offset : offset + nbytes], dtype).reshape(shape)
+
+    def _instance(self, base: Any, node: Any) -> Any:
+        fields = dict(_expect(node, dict))
+        name = _expect(fields.pop("class", None), str)
+        if (kind := _family(base).get(name)) is None:
+            raise UnknownError(name)
+        hints = _hints(kind)
+        if unknown := sorted(fields.keys() - hints.keys()):
+            raise UnknownError(f"{name}.{unknown[0]}")
+        values = {key: self.decode(hints[key], item) for key, item in fields.items()}
+        try:
+            return kind(**values)
+        except TypeError as error:
+            raise MalformedError(str(error)) from error
 
 
 def _expect(node: Any, *kinds: type) -> Any:
@@ -74,30 +111,14 @@ def _expect(node: Any, *kinds: type) -> Any:
     return node
 
 
-def _array(node: Any, data: memoryview) -> np.ndarray:
-    if _expect(node, dict).get("dtype") not in DTYPES:
-        raise MalformedError(f"an array's type is not one of {', '.join(DTYPES)}")
-    dtype = np.dtype(node["dtype"]).newbyteorder("<")
-    shape, offset = decode(tuple[int, ...], node.get("shape"), data), _expect(node.get("offset"), int)
-    end = offset + math.prod(shape) * dtype.itemsize
-    if min((offset, *shape)) < 0 or end > len(data):
-        raise MalformedError(f"an array of shape {shape} lies outside the file")
-    return np.frombuffer(data[offset:end], dtype).reshape(shape)
-
-
-def _instance(base: Any, node: Any, data: memoryview) -> Any:
-    fields = dict(_expect(node, dict))
-    name = _expect(fields.pop("class", None), str)
-    if (kind := _family(base).get(name)) is None:
-        raise UnknownError(name)
-    hints = _hints(kind)
-    if unknown := sorted(fields.keys() - hints.keys()):
-        raise UnknownError(f"{name}.{unknown[0]}")
-    values = {key: decode(hints[key], item, data) for key, item in fields.items()}
-    try:
-        return kind(**values)
-    except TypeError as error:
-        raise MalformedError(str(error)) from error
+def _scalar(kind: type, node: Any) -> Any:
+    """JSON has integers of any length and halves of surrogate pairs, and Python's adds NaN."""
+    _expect(node, *((int, float) if kind is float else (kind,)))
+    if kind is str:
+        node.encode()
+    elif not (math.isfinite(node) if type(node) is float else abs(node) < 2**63):
+        raise MalformedError("one of its numbers is too large, or is NaN")
+    return node
 
 
 def _family(base: type) -> dict[str, Any]:

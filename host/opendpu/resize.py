@@ -5,12 +5,15 @@ import math
 from collections.abc import Mapping, Sequence
 
 from . import graph as g
+from . import limits
 from .errors import InvalidError, NotSupportedError
 from .fixedpoint import divided
 from .input_shapes import InputShapes, shapes_by_name
 from .pipeline import CpuLayer, DeviceStage, HostStage, Pipeline, Port, Stage
-from .sizing import Plane, Size, Sizing, WindowGrid, text
+from .program_check import check_pipeline
+from .sizing import Plane, ScaledGrid, Size, Sizing, WindowGrid, text
 from .steps import Reshape, Step
+from .verify import check_scale, check_window, require
 
 
 def resized(pipeline: Pipeline, input_shapes: InputShapes) -> Pipeline:
@@ -24,8 +27,9 @@ def resized(pipeline: Pipeline, input_shapes: InputShapes) -> Pipeline:
             f"the program cannot take another input size: {sizing.obstacle}; "
             "compile the model itself with --input-shape"
         )
+    _check_sizing(pipeline, sizing)
     resizer = _Resizer(sizing, _input_sizes(pipeline, sizing, shapes))
-    return dataclasses.replace(
+    result = dataclasses.replace(
         pipeline,
         inputs=tuple(map(resizer.port, pipeline.inputs)),
         outputs=tuple(map(resizer.port, pipeline.outputs)),
@@ -41,6 +45,30 @@ def resized(pipeline: Pipeline, input_shapes: InputShapes) -> Pipeline:
             },
         ),
     )
+    check_pipeline(result)
+    return result
+
+
+def _check_sizing(pipeline: Pipeline, sizing: Sizing) -> None:
+    planes, inputs, forms = sizing.planes, {port.name for port in pipeline.inputs}, check_pipeline(pipeline)
+    problem = "the program's rules for other input sizes do not fit it; compile the model again"
+    for number, grid in enumerate(sizing.grids):
+        require(all(0 <= source < number for source in grid.sources), problem)
+        require(bool(grid.sources) or (grid.layer in inputs and grid.layer in planes), problem)
+        if isinstance(grid, ScaledGrid):
+            require(min(*grid.up, *grid.down) >= 1, problem)
+        elif isinstance(grid, WindowGrid):
+            require(len(grid.sources) == 1, problem)
+            check_window(grid.window)
+    for name, plane in planes.items():
+        require(0 <= plane.grid < len(sizing.grids) and 0 <= plane.axis < len(plane.shape) - 1, problem)
+        require((form := forms.get(name)) is None or form.shape == plane.shape, problem)
+    for graph in pipeline.graphs:
+        for op in (op for op in graph.ops if op.inputs[0] in planes and op.output not in planes):
+            require(not isinstance(op, g.Arrange), problem)
+            if isinstance(op, g.SumPool):
+                require(op.output in sizing.means, problem)
+                check_scale(sizing.means[op.output], graph.tensors[op.output].shape[2])
 
 
 def _input_sizes(
@@ -66,6 +94,7 @@ def _grid_sizes(sizing: Sizing, inputs: Mapping[str, Size]) -> list[Size]:
             if len(set(found)) > 1:
                 raise InvalidError(f"it joins {' and '.join(map(text, found))}")
             sizes.append(grid.size(found[0]))
+            limits.check_shape("its result", sizes[-1])
         except InvalidError as error:
             raise InvalidError(f"layer {grid.layer!r}: {error}; choose another input size") from None
     return sizes

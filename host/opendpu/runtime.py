@@ -17,6 +17,7 @@ from .driver import Driver, Outcome
 from .errors import InvalidError
 from .frame_queue import Frame, FrameQueue
 from .job import Job
+from .other_config import check_program
 from .pipeline import OPEN, Pipeline, Port, Tensors
 from .program import Program
 from .samples import Samples, Sources
@@ -33,6 +34,8 @@ class LoadedProgram:
     """
 
     def __init__(self, program: Program, drivers: Sequence[Driver]) -> None:
+        for driver in drivers:
+            check_program(program, driver)
         self.program = program
         self._tally = Tally()
         with contextlib.ExitStack() as stack:

@@ -1,8 +1,10 @@
 """Turns what users pass (arrays, .npy files, pictures, folders) into frames of a model's own tensors."""
 
-import functools
+import bisect
+import itertools
 import os
-from collections.abc import Callable, Iterator, Mapping, Sequence
+import tokenize
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, TypeAlias
 
@@ -10,13 +12,15 @@ import numpy as np
 
 from .errors import InvalidError
 from .pipeline import Port, Tensors
+from .steps import FLOATS
 
 if TYPE_CHECKING:
     from PIL.Image import Image
 
 Source: TypeAlias = "np.ndarray | Image | str | os.PathLike[str] | Sequence[Source]"
 Sources: TypeAlias = "Source | Mapping[str, Source]"
-Reader = Callable[[], np.ndarray]
+# A count of samples, and what reads one of them.
+Run = tuple[int, Callable[[int], np.ndarray]]
 
 
 class Samples(Sequence[Tensors]):
@@ -35,12 +39,10 @@ class Samples(Sequence[Tensors]):
             sources = {names[0]: sources}
         if sources.keys() != set(names):
             raise InvalidError(f"the model's inputs are {', '.join(names)}, not {', '.join(sources)}")
-        self._readers = {port.name: list(_readers(port, sources[port.name])) for port in ports}
-        pictures = max((len(self._readers[port.name]) for port in ports if port.picture), default=1)
-        for port in ports:
-            if not port.picture and len(self._readers[port.name]) == 1:
-                self._readers[port.name] *= pictures
-        counts = {name: len(readers) for name, readers in self._readers.items()}
+        self._inputs = {port.name: _Chain(_runs(port, sources[port.name])) for port in ports}
+        counts = {name: chain.count for name, chain in self._inputs.items()}
+        pictures = max((counts[port.name] for port in ports if port.picture), default=1)
+        counts |= {port.name: pictures for port in ports if not port.picture and counts[port.name] == 1}
         if len(set(counts.values())) > 1:
             raise InvalidError(f"each input needs the same number of samples, but they have {counts}")
         self._count = counts[names[0]]
@@ -51,34 +53,52 @@ class Samples(Sequence[Tensors]):
         return self._count
 
     def __getitem__(self, index: int) -> Tensors:  # type: ignore[override]
-        return {name: readers[index]() for name, readers in self._readers.items()}
+        index = range(self._count)[index]
+        return {name: chain.read(index % chain.count) for name, chain in self._inputs.items()}
 
 
-def _readers(port: Port, source: Source) -> Iterator[Reader]:
+class _Chain:
+    """One input's samples. It keeps nothing for each, since a mapped file may hold billions."""
+
+    def __init__(self, runs: Iterable[Run]) -> None:
+        self._runs = list(runs)
+        self._starts = list(itertools.accumulate((count for count, _ in self._runs), initial=0))
+        self.count = self._starts[-1]
+
+    def read(self, index: int) -> np.ndarray:
+        number = bisect.bisect(self._starts, index) - 1
+        return self._runs[number][1](index - self._starts[number])
+
+
+def _runs(port: Port, source: Source) -> Iterator[Run]:
     if isinstance(source, np.ndarray):
-        yield from _array_readers(port, source, "the array")
+        yield _array_run(port, source, "the array")
     elif isinstance(source, list | tuple):
         for item in source:
-            yield from _readers(port, item)
+            yield from _runs(port, item)
     elif isinstance(source, str | os.PathLike) and Path(source).suffix.lower() == ".npy":
-        yield from _array_readers(port, map_npy(Path(source)), str(source))
+        yield _array_run(port, map_npy(Path(source)), str(source))
     else:
-        yield from _picture_readers(port, source)
+        yield _picture_run(port, source)
 
 
 def map_npy(path: Path) -> np.ndarray:
     try:
         return np.lib.format.open_memmap(path, mode="r")
-    except ValueError as error:
+    except OSError as error:
+        raise OSError(error.errno, error.strerror, os.fspath(path)) from error  # mmap's name no file
+    # The header is a Python literal, and any size in it goes to mmap as it is.
+    except (ValueError, TypeError, OverflowError, SyntaxError, tokenize.TokenError, RecursionError) as error:
         raise InvalidError(f"{path} is not a whole .npy file of numbers: {error}") from error
 
 
-def _array_readers(port: Port, array: np.ndarray, origin: str) -> Iterator[Reader]:
+def _array_run(port: Port, array: np.ndarray, origin: str) -> Run:
     sample_shape = port.shape[1:] if port.batched else port.shape
     if array.shape == sample_shape:
         array = array[np.newaxis]
-    both_float = array.dtype.kind == np.dtype(port.dtype).kind == "f"
-    if array.shape[1:] != sample_shape or not array.ndim or not (both_float or array.dtype == port.dtype):
+    both_float = array.dtype.kind == "f" and port.dtype in FLOATS
+    typed = both_float or (array.dtype.name == port.dtype and not array.dtype.hasobject)
+    if array.shape[1:] != sample_shape or not array.ndim or not typed:
         wanted = ", ".join(map(str, ("N", *sample_shape)))
         raise InvalidError(
             f"{origin} is {array.dtype} of shape {array.shape}, but {port.name} takes {port.dtype} of shape "
@@ -91,10 +111,10 @@ def _array_readers(port: Port, array: np.ndarray, origin: str) -> Iterator[Reade
             raise InvalidError(f"sample {index} of {origin} holds NaN or infinity")
         return sample
 
-    return (functools.partial(read, index) for index in range(len(array)))
+    return len(array), read
 
 
-def _picture_readers(port: Port, source: object) -> Iterator[Reader]:
+def _picture_run(port: Port, source: object) -> Run:
     from . import pictures  # tensors need only NumPy
 
     found: Sequence[Path | Image]
@@ -112,8 +132,9 @@ def _picture_readers(port: Port, source: object) -> Iterator[Reader]:
             "default; compile with both, or pass the model's own tensor as an .npy file"
         )
 
-    def read(picture: "Path | Image") -> np.ndarray:
+    def read(index: int) -> np.ndarray:
+        picture = found[index]
         loaded = pictures.read(picture) if isinstance(picture, Path) else picture
         return pictures.to_tensor(loaded, target).astype(port.dtype, copy=False)
 
-    return (functools.partial(read, picture) for picture in found)
+    return len(found), read

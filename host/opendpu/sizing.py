@@ -10,7 +10,7 @@ from dataclasses import dataclass, field
 
 from .errors import InvalidError, NotSupportedError
 from .graph import Scale, Window
-from .steps import Reshape, Step, Transpose
+from .steps import Form, Reshape, Step, Transpose, form_after
 
 Size = tuple[int, int]
 
@@ -98,6 +98,8 @@ class Plane:
         return (*self.shape[: self.axis], *size, *self.shape[self.axis + 2 :])
 
     def after(self, step: Step) -> "Plane":
+        if isinstance(step, Transpose | Reshape):
+            form_after([step], Form(self.shape, "a plane"))
         if isinstance(step, Transpose):
             axes = [step.axes.index(self.axis + n) for n in (0, 1)]
             shape, places = tuple(self.shape[n] for n in step.axes), axes[:1] * (axes[1] == axes[0] + 1)

@@ -3,16 +3,40 @@
 Programs store these classes field by field, so a field's name and meaning are part of the file format.
 """
 
+import math
 from collections.abc import Iterable
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
+
+from .errors import InvalidError
+from .limits import TENSOR_AXES
+
+FLOATS = ("float16", "float32", "float64")
+_FLOAT32_MAX = float(np.finfo(np.float32).max)
+
+
+class Form(NamedTuple):
+    shape: tuple[int, ...]
+    dtype: str
+
+    @classmethod
+    def of(cls, x: np.ndarray) -> "Form":
+        return cls(x.shape, x.dtype.name)
+
+    def __str__(self) -> str:
+        return f"{self.dtype} {self.shape}"
 
 
 @dataclass(frozen=True, eq=False)
 class Step:
     def __call__(self, x: np.ndarray) -> np.ndarray:
         raise NotImplementedError
+
+    def form(self, x: Form) -> Form | None:
+        """That of its result, or None if it cannot take such a tensor."""
+        return None
 
 
 @dataclass(frozen=True, eq=False)
@@ -22,6 +46,10 @@ class Transpose(Step):
     def __call__(self, x: np.ndarray) -> np.ndarray:
         return x.transpose(self.axes)
 
+    def form(self, x: Form) -> Form | None:
+        fits = sorted(self.axes) == list(range(len(x.shape)))
+        return Form(tuple(x.shape[axis] for axis in self.axes), x.dtype) if fits else None
+
 
 @dataclass(frozen=True, eq=False)
 class Reshape(Step):
@@ -29,6 +57,10 @@ class Reshape(Step):
 
     def __call__(self, x: np.ndarray) -> np.ndarray:
         return x.reshape(self.shape)
+
+    def form(self, x: Form) -> Form | None:
+        sound = len(self.shape) <= TENSOR_AXES and min(self.shape, default=0) >= 0
+        return Form(self.shape, x.dtype) if sound and math.prod(self.shape) == math.prod(x.shape) else None
 
 
 @dataclass(frozen=True, eq=False)
@@ -46,6 +78,11 @@ class Quantize(Step):
             levels = np.trunc(levels + np.copysign(0.5, levels, dtype=np.float64))
         return np.clip(np.rint(levels) + self.zero_point, -128, 127).astype(np.int8)
 
+    def form(self, x: Form) -> Form | None:
+        return (
+            Form(x.shape, "int8") if 0 < self.scale <= _FLOAT32_MAX and abs(self.zero_point) <= 128 else None
+        )
+
 
 @dataclass(frozen=True, eq=False)
 class Dequantize(Step):
@@ -57,6 +94,11 @@ class Dequantize(Step):
     def __call__(self, x: np.ndarray) -> np.ndarray:
         return (x.astype(np.float32) - self.zero_point) * self.scale.astype(np.float32)
 
+    def form(self, x: Form) -> Form | None:
+        sizes, shape = self.scale.shape, (1,) * (self.scale.ndim - len(x.shape)) + x.shape
+        fits = all(own in (1, size) for own, size in zip(sizes[::-1], shape[::-1], strict=False))
+        return Form(shape, "float32") if fits else None
+
 
 @dataclass(frozen=True, eq=False)
 class FlipSign(Step):
@@ -64,6 +106,10 @@ class FlipSign(Step):
 
     def __call__(self, x: np.ndarray) -> np.ndarray:
         return (x.view(np.uint8) ^ 0x80).view(np.int8 if x.dtype == np.uint8 else np.uint8)
+
+    def form(self, x: Form) -> Form | None:
+        flipped = {"int8": "uint8", "uint8": "int8"}.get(x.dtype)
+        return Form(x.shape, flipped) if flipped else None
 
 
 @dataclass(frozen=True, eq=False)
@@ -73,6 +119,18 @@ class Softmax(Step):
     def __call__(self, x: np.ndarray) -> np.ndarray:
         powers = np.exp(x - x.max(self.axis, keepdims=True))
         return powers / powers.sum(self.axis, keepdims=True)
+
+    def form(self, x: Form) -> Form | None:
+        fits = -len(x.shape) <= self.axis < len(x.shape) and x.shape[self.axis] and x.dtype in FLOATS
+        return x if fits else None
+
+
+def form_after(steps: Iterable[Step], x: Form) -> Form:
+    for step in steps:
+        if (result := step.form(x)) is None:
+            raise InvalidError(f"a step {type(step).__name__} does not fit its tensor, which is {x}")
+        x = result
+    return x
 
 
 def apply(steps: Iterable[Step], x: np.ndarray) -> np.ndarray:

@@ -17,27 +17,28 @@ MAX_SUM_CELLS = 1 << 23
 
 def verify(graph: g.Graph) -> None:
     for name, tensor in graph.tensors.items():
-        _require(
+        require(
             len(tensor.shape) == 3 and min(tensor.shape) >= 1 and tensor.dtype in ("int8", "int32"),
             f"tensor {name!r} is {tensor.dtype} {tensor.shape}; it needs int8 or int32, and three sizes",
         )
-        _require(
+        require(
             tensor.nbytes <= MAX_TENSOR_BYTES,
             f"tensor {name!r} has {tensor.nbytes:,} bytes; the limit is {MAX_TENSOR_BYTES:,}",
         )
     results = [op.output for op in graph.ops]
     defined = [*graph.inputs, *graph.constants, *results]
-    _require(len(set(defined)) == len(defined), "a tensor has two definitions")
-    _require(set(defined) <= graph.tensors.keys(), "a tensor has no shape")
-    _require(len(set(graph.outputs)) == len(graph.outputs) > 0, "the outputs are missing or repeated")
-    _require(set(graph.outputs) <= set(results), "an output is not the result of an operator")
+    require(len(set(defined)) == len(defined), "a tensor has two definitions")
+    require(set(defined) <= graph.tensors.keys(), "a tensor has no shape")
+    require(len(set(graph.outputs)) == len(graph.outputs) > 0, "the outputs are missing or repeated")
+    require(set(graph.outputs) <= set(results), "an output is not the result of an operator")
     for name, value in graph.constants.items():
         _array(f"constant {name!r}", value, np.int8, graph.tensors[name].shape)
 
     known = {*graph.inputs, *graph.constants}
     for op in graph.ops:
         try:
-            _require(set(op.inputs) <= known, "it reads a tensor that nothing has defined yet")
+            require(set(op.inputs) <= known, "it reads a tensor that nothing has defined yet")
+            require(type(op) not in (g.Op, g.Windowed, g.Weighted, g.Binary), "it is of no particular kind")
             if isinstance(op, g.Arrange):
                 _arrange(graph, op)
             else:
@@ -50,37 +51,34 @@ def verify(graph: g.Graph) -> None:
 def _operator(graph: g.Graph, op: g.Op) -> None:
     sources, result = [graph.tensors[name] for name in op.inputs], graph.tensors[op.output]
     takes_two = isinstance(op, g.Binary) or (isinstance(op, g.Conv) and op.weights is None)
-    _require(len(sources) == 1 + takes_two, f"it has {len(sources)} inputs, not {1 + takes_two}")
-    _require(all(source.dtype == "int8" for source in sources), "its inputs must be int8")
+    require(len(sources) == 1 + takes_two, f"it has {len(sources)} inputs, not {1 + takes_two}")
+    require(all(source.dtype == "int8" for source in sources), "its inputs must be int8")
     dtype = "int32" if isinstance(op, g.Weighted) and op.requant is None else "int8"
-    _require(result.dtype == dtype, f"its output is {result.dtype}, not {dtype}")
+    require(result.dtype == dtype, f"its output is {result.dtype}, not {dtype}")
 
     height, width, depth = sources[0].shape
     channels = result.shape[2] if isinstance(op, g.Conv) else depth
     if isinstance(op, g.Windowed):
         window = op.window
-        _require(
-            min(*window.kernel, *window.stride, *window.dilation) >= 1 and min(window.padding) >= 0,
-            f"its {window} needs sizes from 1, and padding from 0",
-        )
+        check_window(window)
         _window(op, height, width)
         height, width = window.outputs(0, height), window.outputs(1, width)
-    _require(
+    require(
         result.shape == (height, width, channels),
         f"its output is {result.shape}, not {height, width, channels}",
     )
 
     match op:
         case g.Conv(weights=None):
-            _require(op.groups == 1, "grouped weights cannot come at run time")
+            require(op.groups == 1, "grouped weights cannot come at run time")
             shape = (op.window.kernel[0] * op.window.kernel[1], depth, channels)
-            _require(sources[1].shape == shape, f"its weights are {sources[1].shape}, not {shape}")
-            _require(
+            require(sources[1].shape == shape, f"its weights are {sources[1].shape}, not {shape}")
+            require(
                 op.inputs[1] in graph.inputs, "weights that come at run time must be an input of the graph"
             )
         case g.Conv():
             divides = op.groups >= 1 and depth % op.groups == channels % op.groups == 0
-            _require(divides, f"{op.groups} groups do not divide {depth} inputs and {channels} outputs")
+            require(divides, f"{op.groups} groups do not divide {depth} inputs and {channels} outputs")
             _array("weights", op.weights, np.int8, (*op.window.kernel, depth // op.groups, channels))
         case g.Depthwise():
             _array("weights", op.weights, np.int8, (*op.window.kernel, depth))
@@ -88,18 +86,22 @@ def _operator(graph: g.Graph, op: g.Op) -> None:
             _array("table", op.table, np.int8, (256,))
         case g.Add():
             _array("tables", op.tables, np.int32, (2, 256))
-            _require(
+            require(
                 np.abs(op.tables.astype(np.int64)).max(1).sum() < 1 << 31, "its tables' sum overflows int32"
             )
         case g.Multiply():
             _bytes("a zero point", *op.zero_points)
         case g.SumPool():
             _bytes("the zero point", op.input_zero_point)
-        case g.MaxPool() | g.AveragePool():
+        case g.MaxPool():
             _limits(op.minimum, op.maximum)
+        case g.AveragePool():
+            _limits(op.minimum, op.maximum)
+            cells = (op.window.cells_inside(axis, sources[0].shape[axis]).min() for axis in (0, 1))
+            require(min(cells) > 0, "one of its windows lies wholly in the padding")
     if isinstance(op, g.Binary):
         shapes = (sources[0].shape, (1, 1, depth))
-        _require(sources[1].shape in shapes, f"its second input is {sources[1].shape}, not one of {shapes}")
+        require(sources[1].shape in shapes, f"its second input is {sources[1].shape}, not one of {shapes}")
     if isinstance(op, g.Weighted):
         _array("bias", op.bias, np.int32, (channels,))
         _bytes("a zero point", op.input_zero_point, op.weight_zero_point)
@@ -109,25 +111,37 @@ def _operator(graph: g.Graph, op: g.Op) -> None:
 
 def _arrange(graph: g.Graph, op: g.Arrange) -> None:
     result = graph.tensors[op.output]
-    _require(
+    require(
         all(graph.tensors[name].dtype == "int8" for name in (*op.inputs, op.output)), "it moves only int8"
     )
     used = {piece.input for piece in op.pieces} - {None}
-    _require(bool(used) and used == set(range(len(op.inputs))), "its pieces do not match its inputs")
-    covered = np.zeros(result.shape, bool)
+    require(bool(used) and used == set(range(len(op.inputs))), "its pieces do not match its inputs")
     for piece in op.pieces:
         sizes = (*piece.shape, *piece.source_step, *piece.target_step)
-        _require(min(sizes) >= 1 and min(*piece.source, *piece.target) >= 0, f"{piece} is empty or negative")
+        require(min(sizes) >= 1 and min(*piece.source, *piece.target) >= 0, f"{piece} is empty or negative")
         _bytes("a fill value", piece.fill)
         sides = [(piece.target_ranges, result)]
         if piece.input is not None:
             sides.append((piece.source_ranges, graph.tensors[op.inputs[piece.input]]))
         for spans, tensor in sides:
             inside = all(span[-1] < size for span, size in zip(spans, tensor.shape, strict=True))
-            _require(inside, f"{piece} leaves a tensor of {tensor.shape}")
+            require(inside, f"{piece} leaves a tensor of {tensor.shape}")
+    once = sum(math.prod(piece.shape) for piece in op.pieces) == result.nbytes and _cover(op.pieces, result)
+    require(once, "its pieces do not cover its output exactly once")
+
+
+def _cover(pieces: tuple[g.Piece, ...], result: g.Tensor) -> bool:
+    covered = np.zeros(result.shape, bool)
+    for piece in pieces:
         covered[tuple(slice(span.start, span.stop, span.step) for span in piece.target_ranges)] = True
-    once = covered.all() and sum(math.prod(piece.shape) for piece in op.pieces) == result.nbytes
-    _require(once, "its pieces do not cover its output exactly once")
+    return bool(covered.all())
+
+
+def check_window(window: g.Window) -> None:
+    require(
+        min(*window.kernel, *window.stride, *window.dilation) >= 1 and min(window.padding) >= 0,
+        f"its {window} needs sizes from 1, and padding from 0",
+    )
 
 
 def _window(op: g.Windowed, height: int, width: int) -> None:
@@ -135,41 +149,41 @@ def _window(op: g.Windowed, height: int, width: int) -> None:
     cells = window.kernel[0] * window.kernel[1]
     if isinstance(op, g.AveragePool | g.SumPool):
         limit = MAX_AVERAGE_CELLS if isinstance(op, g.AveragePool) else MAX_SUM_CELLS
-        _require(cells <= limit, f"its window has {cells:,} cells; the limit is {limit:,}")
+        require(cells <= limit, f"its window has {cells:,} cells; the limit is {limit:,}")
     for axis, size in enumerate((height, width)):
-        _require(window.outputs(axis, size) >= 1, f"its {window} does not fit an input of {height}x{width}")
-        if isinstance(op, g.AveragePool):
-            _require(
-                window.cells_inside(axis, size).min() > 0, "one of its windows lies wholly in the padding"
-            )
+        require(window.outputs(axis, size) >= 1, f"its {window} does not fit an input of {height}x{width}")
 
 
 def _requant(requant: g.Requant, channels: int) -> None:
     _bytes("the zero point", requant.zero_point)
     _limits(requant.minimum, requant.maximum)
     for scale in filter(None, (requant.scale, requant.negative_scale)):
-        _array("multiplier", scale.multiplier, np.int32, (channels,))
-        _array("shift", scale.shift, np.int8, (channels,))
-        _require(scale.multiplier.min() > -(1 << 31), "a multiplier is -2**31")
-        _require(scale.shift.min() >= -31 and scale.shift.max() <= 30, "a shift is outside -31 to 30")
+        check_scale(scale, channels)
+
+
+def check_scale(scale: g.Scale, channels: int) -> None:
+    _array("multiplier", scale.multiplier, np.int32, (channels,))
+    _array("shift", scale.shift, np.int8, (channels,))
+    require(scale.multiplier.min() > -(1 << 31), "a multiplier is -2**31")
+    require(scale.shift.min() >= -31 and scale.shift.max() <= 30, "a shift is outside -31 to 30")
 
 
 def _limits(minimum: int, maximum: int) -> None:
     _bytes("a limit", minimum, maximum)
-    _require(minimum <= maximum, f"its minimum {minimum} is above its maximum {maximum}")
+    require(minimum <= maximum, f"its minimum {minimum} is above its maximum {maximum}")
 
 
 def _bytes(what: str, *values: int) -> None:
     for value in values:
-        _require(-128 <= value <= 127, f"{what} is {value}; it must be from -128 to 127")
+        require(-128 <= value <= 127, f"{what} is {value}; it must be from -128 to 127")
 
 
 def _array(what: str, value: np.ndarray | None, dtype: type, shape: tuple[int, ...]) -> None:
     found = f"{value.dtype} {value.shape}" if isinstance(value, np.ndarray) else type(value).__name__
     wanted = f"{np.dtype(dtype)} {tuple(map(int, shape))}"
-    _require(found == wanted, f"{what}: got {found}, not {wanted}")
+    require(found == wanted, f"{what}: got {found}, not {wanted}")
 
 
-def _require(condition: bool | np.bool, problem: str) -> None:
+def require(condition: bool | np.bool, problem: str) -> None:
     if not condition:
         raise InvalidError(problem)

@@ -192,7 +192,7 @@ def test_saved_differently(tmp_path):
         (HEAD.replace("mask=1,2", "mask=2,3"), InvalidError, "mask"),
         (HEAD.replace("num=3", "num=4"), InvalidError, "8 anchor sizes"),
         ("", InvalidError, "then layers"),
-        pytest.param("[avgpool] " * 10_001, NotSupportedError, "more than 10000", id="deep"),
+        pytest.param("[avgpool] " * 10_001, NotSupportedError, "more than 10,000", id="deep"),
     ],
 )
 def test_refused_by_name(tmp_path, sections, error, message):

@@ -34,7 +34,7 @@ LAYERS = {
         ("conv", {"input_zero_point": 128}, "zero point is 128"),
         ("conv", {"requant": None}, "its output is int8, not int32"),
         ("conv", {"requant": g.Requant(to_scale(1, 5), 0, 5, 4)}, "minimum 5 is above"),
-        ("average", {"window": g.Window((3, 3), padding=(3, 1, 0, 1))}, "wholly in the padding"),
+        ("average", {"window": g.Window((3, 3), (2, 1), padding=(3, 1, 2, 1))}, "wholly in the padding"),
         ("average", {"window": g.Window((2000, 2000))}, "4,000,000 cells; the limit is 2,097,152"),
         ("sum", {"tables": np.full((2, 256), 2**30, np.int32)}, "overflows int32"),
         ("upsample", {"pieces": (g.Piece(shape=SHAPE),) * 2}, "exactly once"),

@@ -38,6 +38,7 @@ COMMANDS = (
 EXIT_ERROR = 2
 # As in a shell, the signal's number is added to this.
 EXIT_SIGNAL = 128
+OUT_OF_MEMORY = "out of memory; use a smaller model or input, or check that the file is not damaged"
 
 
 def make_parser() -> argparse.ArgumentParser:
@@ -60,6 +61,9 @@ def main(argv: Sequence[str] | None = None) -> int:
             arguments.handler(arguments)
     except (OpenDpuError, ConfigError, FlowError, OSError) as error:
         print(f"opendpu: error: {_describe(error)}", file=sys.stderr)
+        return EXIT_ERROR
+    except MemoryError:
+        print(f"opendpu: error: {OUT_OF_MEMORY}", file=sys.stderr)
         return EXIT_ERROR
     except KeyboardInterrupt as stop:
         print("opendpu: interrupted", file=sys.stderr)

@@ -2,10 +2,10 @@
 
 import argparse
 
-from opendpu_hdl.config import DEFAULT_OPTIONS, load_file
+from opendpu_hdl.config import DEFAULT_OPTIONS
 
 from .folder import add_folder_option, write_folder
-from .target import add_target_options, target_config
+from .target import add_target_options, read_config, target_config
 
 
 def add_parser(subparsers: argparse._SubParsersAction) -> None:
@@ -20,5 +20,5 @@ def add_parser(subparsers: argparse._SubParsersAction) -> None:
 def _generate(arguments: argparse.Namespace) -> None:
     from ..integration import ip_files
 
-    options = DEFAULT_OPTIONS if arguments.config is None else load_file(arguments.config)[1]
+    options = DEFAULT_OPTIONS if arguments.config is None else read_config(arguments.config)[1]
     write_folder(arguments.output, ip_files(target_config(arguments), options, testbench=arguments.testbench))

@@ -2,11 +2,14 @@
 
 import argparse
 import dataclasses
+import json
+import re
 
 from opendpu_boards import board
-from opendpu_hdl.config import DEFAULT_PRESET, PRESETS, Config
+from opendpu_hdl.config import DEFAULT_OPTIONS, DEFAULT_PRESET, PRESETS, Config, VerilogOptions, load_file
 
 _BOARD_HELP = f"{', '.join(board.NAMES)}, or a .py file"
+_SETTING = r"([a-z_]+)=(0|[1-9][0-9]{0,17}|true|false)"
 _BOARD_SETTINGS = ("clock_mhz", "baud", "seed")
 
 
@@ -15,16 +18,26 @@ def add_target_options(parser: argparse.ArgumentParser) -> None:
     group.add_argument(
         "--preset", choices=PRESETS, help=f"a shipped configuration (default: {DEFAULT_PRESET})"
     )
-    group.add_argument("--config", metavar="F.toml", help="a configuration file")
+    group.add_argument(
+        "--config", metavar="F.toml", help="a configuration file, or its settings as in macs=64,cores=2"
+    )
     group.add_argument("--board", metavar="B", help=_BOARD_HELP)
 
 
 def target_config(arguments: argparse.Namespace) -> Config:
     if arguments.config is not None:
-        return Config.load(arguments.config)
+        return read_config(arguments.config)[0]
     if arguments.board is not None:
         return target_board(arguments).config
     return Config.preset(arguments.preset or DEFAULT_PRESET)
+
+
+def read_config(text: str) -> tuple[Config, VerilogOptions]:
+    """From a file, or from settings with commas between them."""
+    if not re.fullmatch(rf"{_SETTING}(,{_SETTING})*", text):
+        return load_file(text)
+    settings = {key: json.loads(value) for key, value in re.findall(_SETTING, text)}
+    return Config.from_settings(settings), DEFAULT_OPTIONS
 
 
 def add_device_option(parser: argparse.ArgumentParser, *, several: bool = False) -> None:

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, TypeAlias
 import numpy as np
 from PIL import Image
 
-from .. import pictures
+from .. import limits, pictures
 from ..errors import InvalidError
 from ..pipeline import PictureInput, Pipeline, Tensors
 from . import MOST_BOXES, OVERLAP, THRESHOLD
@@ -53,6 +53,7 @@ class Detector:
         pipeline = network.program.pipeline
         self._network, self._heads, self._target = network, pipeline.heads, picture_input(pipeline)
         self._limits = (threshold, overlap, max_boxes)
+        limits.check_bytes("the list of classes", pipeline.heads[0].classes, limits.LIST_BYTES)
         self.names = pipeline.class_names or tuple(f"class {n}" for n in range(pipeline.heads[0].classes))
 
     def detect(self, picture: Picture) -> list[Detection]:
@@ -76,6 +77,8 @@ class Detector:
     def _decode(self, outputs: Tensors, size: tuple[int, int]) -> list[Detection]:
         height, width, _ = self._target.shape
         found = detect(self._heads, outputs, (width, height), *self._limits)
+        if ((found.classes < 0) | (found.classes >= len(self.names))).any():
+            raise InvalidError(f"the program finds classes beyond the {len(self.names)} that it names")
         found = found.placed(pictures.shown_box(size, self._target))
         # A box that lay wholly in a letterbox's margin has no area left.
         found = found[np.all(found.boxes[:, 2:] > found.boxes[:, :2], axis=1)]

@@ -6,10 +6,11 @@ from pathlib import Path
 
 import numpy as np
 
-from .. import class_names
+from .. import class_names, limits
 from ..detection.found import Detections
 from ..errors import InvalidError
 from ..host_ops import boxes
+from ..samples import map_npy
 
 
 def read_classes(path: Path, pictures: Sequence[Path], frames: int, classes: int) -> list[int]:
@@ -17,10 +18,9 @@ def read_classes(path: Path, pictures: Sequence[Path], frames: int, classes: int
     if path.is_dir():
         raise InvalidError(f"{path} is a folder; a classifier's labels are a text file or an .npy file")
     if path.suffix.lower() == ".npy":
-        try:
-            rows = [[str(value)] for value in np.lib.format.open_memmap(path, mode="r").ravel()]
-        except ValueError as error:
-            raise InvalidError(f"{path} is not a whole .npy file of numbers: {error}") from error
+        if (array := map_npy(path)).size != frames:
+            raise InvalidError(f"{path} has {array.size} labels, but there are {frames} frames")
+        rows = [[str(value)] for value in array.ravel()]
     else:
         rows = [line.rsplit(None, 1) for line in class_names.read(path) if line]
     labels = [_class_index(path, row[-1], classes) for row in rows]
@@ -62,7 +62,7 @@ def read_boxes(folder: Path, pictures: Sequence[Path], classes: int) -> list[Det
 
 def _yolo_boxes(path: Path | None, classes: int) -> Detections:
     rows = []
-    lines = path.read_text("utf-8-sig", "replace").splitlines() if path else []
+    lines = limits.read_text(path, limits.LIST_BYTES, "replace").splitlines() if path else []
     for number, (label, *fields) in ((n, line.split()) for n, line in enumerate(lines, 1) if line.strip()):
         try:
             box = list(map(float, fields))
@@ -80,6 +80,6 @@ def _yolo_boxes(path: Path | None, classes: int) -> Detections:
 
 
 def _class_index(path: Path | None, text: str, classes: int) -> int:
-    if not (text.isascii() and text.isdigit() and int(text) < classes):
-        raise InvalidError(f"{path} has the label {text!r}; the model's classes are 0 to {classes - 1}")
+    if not (text.isascii() and text.isdigit() and len(text) < 20 and int(text) < classes):
+        raise InvalidError(f"{path} has the label {text[:40]!r}; the model's classes are 0 to {classes - 1}")
     return int(text)

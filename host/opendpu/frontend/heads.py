@@ -10,10 +10,11 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from .. import heads as h
+from .. import limits
 from ..errors import InvalidError
 from ..importers import metadata
 from ..pipeline import OPEN, Port
-from ..steps import FlipSign, Softmax, Step, Transpose
+from ..steps import FlipSign, Form, Softmax, Step, Transpose
 from . import layout, tails
 from .network import Network
 
@@ -68,8 +69,12 @@ def find(network: Network, head: str | None, anchors: ArrayLike | None, names: i
 
 
 def stated(network: Network) -> tuple[h.Head, ...]:
-    described = json.loads(network.metadata.get(metadata.HEADS, "[]"))
-    return (*map(_described, described), *_post_processed(network))
+    with metadata.reading(f"the metadata {metadata.HEADS}"):
+        described = tuple(map(_described, json.loads(network.metadata.get(metadata.HEADS, "[]"))))
+        found = (*metadata.typed(tuple[h.Head, ...], described), *_post_processed(network))
+    for head in found:
+        head.check({port.name: Form(port.shape, port.dtype) for port in network.outputs})
+    return found
 
 
 def _described(head: dict[str, Any]) -> h.Head:
@@ -111,6 +116,7 @@ def _input_size(network: Network) -> tuple[int, ...]:
 
 def _checked(anchors: ArrayLike | None) -> np.ndarray | None:
     values = None if anchors is None else np.asarray(anchors)
+    limits.check_bytes("the list of anchors", 0 if values is None else values.nbytes, limits.LIST_BYTES)
     if values is not None and not (values.dtype.kind in "iuf" and values.size and np.isfinite(values).all()):
         raise InvalidError("the anchors must be finite numbers")
     return None if values is None else values.astype(np.float64)

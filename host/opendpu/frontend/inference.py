@@ -9,8 +9,9 @@ import onnx
 from onnx import helper, numpy_helper, shape_inference
 from onnx.reference import ReferenceEvaluator
 
+from .. import limits
 from ..errors import InvalidError, NotSupportedError
-from ..importers.onnx_builder import MAX_ELEMENTS
+from ..onnx_runner import NUMPY_FAILURES
 from .network import VIEWS, Network, Node
 
 # Shapes depend only on short constants, and inference needs them as protobuf.
@@ -22,8 +23,7 @@ class OpenShapeError(NotSupportedError):
 
 
 def declare(network: Network, name: str, shape: Sequence[int], dtype: Any) -> None:
-    if math.prod(shape) > MAX_ELEMENTS:
-        raise NotSupportedError(f"{name} has the shape {tuple(shape)}; the limit is {MAX_ELEMENTS} elements")
+    limits.check_shape(name, shape)
     network.shapes[name], network.dtypes[name] = tuple(shape), np.dtype(dtype)
 
 
@@ -98,7 +98,7 @@ def fold(network: Network, node: Node) -> None:
     )
     try:
         results = ReferenceEvaluator(graph, opsets={"": node.opset}).run(None, operands)
-    except (TypeError, ValueError, IndexError, RuntimeError) as error:
+    except NUMPY_FAILURES as error:
         raise InvalidError(f"{node} fails on its constant inputs: {error}") from error
     for result, value in zip(graph.output, results, strict=True):
         define(network, result.name, np.asarray(value, network.dtypes.get(result.name)))

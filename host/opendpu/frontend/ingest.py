@@ -9,16 +9,15 @@ from onnx import helper, numpy_helper
 
 from .. import host_ops
 from ..errors import InvalidError, NotSupportedError
-from ..importers import FIXED_SHAPES, TIES_AWAY
+from ..importers import FIXED_SHAPES, TIES_AWAY, metadata
 from ..importers.padding import Fit, same_padding
 from ..input_shapes import InputShapes, shapes_by_name
 from ..naming import unique_name
 from ..pipeline import Port
 from . import float_widths, foreign, inference, open_shapes, opsets, qoperators
+from .folding import READ_ONLY_SHAPES, Folder
 from .network import Network, Node
-from .qdq_constants import is_random
 
-READ_ONLY_SHAPES = ("Shape", "Size")
 # What these take from a shape is found again, or refused, for another input size.
 SHAPED = ("Reshape", "Slice", "Split")
 WINDOWED = ("Conv", "MaxPool", "AveragePool", "LpPool")
@@ -64,6 +63,7 @@ class _Reader:
         self._open_nodes: list[Node] = []
         self._open: set[str] = set()
         self._from_shapes: set[str] = set()
+        self._folder = Folder(network)
 
     def fresh(self, stem: str) -> str:
         name = unique_name(stem, self._taken)
@@ -76,6 +76,7 @@ class _Reader:
         except ValueError as error:
             raise InvalidError(f"the constant {name} is damaged: {error}") from error
         inference.define(self._network, name, value)
+        self._folder.note_stored(value.size)
 
     def add(self, proto: onnx.NodeProto) -> None:
         node = Node(proto, self._network.opset)
@@ -88,6 +89,7 @@ class _Reader:
         self._open.update(node.outputs)
 
     def finish(self, outputs: list[str]) -> None:
+        self._folder.finish()
         if results := {name: self._declared[name] for name in outputs if name in self._open}:
             others = {key: value for key, value in self._versions.items() if key not in opsets.ONNX_DOMAINS}
             nodes = _needed(self._open_nodes, outputs)
@@ -97,6 +99,8 @@ class _Reader:
         network, proto = self._network, node.proto
         if not node.output:  # an LSTM's first result is optional, but nodes are known by theirs
             proto.output[0] = self.fresh(f"{node.outputs[0]}/unused")
+        if proto.domain or (node.op != "Cast" and node.op in qoperators.EXPANSIONS[""]):
+            self._folder.provide(node.inputs)
         if any(attribute.HasField("g") for attribute in proto.attribute):
             self._add_branch(node)
         elif expansion := qoperators.expand(network, node, self.fresh):
@@ -109,8 +113,7 @@ class _Reader:
         else:
             inference.infer(network, node)
             sized = not self._from_shapes.isdisjoint(node.inputs)
-            if _is_constant(network, node):
-                inference.fold(network, node)
+            if self._folder.take(node):
                 if sized or node.op in READ_ONLY_SHAPES:
                     self._from_shapes.update(node.outputs)
             else:
@@ -150,7 +153,7 @@ def _own_copy(network: Network, node: Node) -> Node:
     proto = helper.make_node(node.op, node.inputs, node.proto.output, node.proto.name)
     proto.attribute.extend(node.proto.attribute)
     noted = node.proto.doc_string if FIXED_SHAPES in network.metadata else ""
-    fit = Fit(*json.loads(noted)) if noted else None
+    fit = _noted_fit(node, noted) if noted else None
     if node.op in WINDOWED and (mode := node.attributes["auto_pad"]).startswith("SAME"):
         inference.infer(network, node)  # reports attributes that do not fit the input
         sizes, options = network.shapes[node.inputs[0]][2:], node.attributes
@@ -164,6 +167,11 @@ def _own_copy(network: Network, node: Node) -> Node:
         )
         fit = Fit(mode.lower())
     return Node(proto, node.opset, fit=fit)
+
+
+def _noted_fit(node: Node, noted: str) -> Fit:
+    with metadata.reading(f"the doc string of {node}"):
+        return Fit(*metadata.typed(tuple[str, tuple[int, int, int, int]], json.loads(noted)))
 
 
 def _own_names(graph: onnx.GraphProto) -> Iterator[str]:
@@ -192,13 +200,6 @@ def _needed(nodes: Sequence[Node], outputs: list[str]) -> list[Node]:
             wanted.update(open_shapes.reads(node.proto))
             needed.append(node)
     return needed[::-1]
-
-
-def _is_constant(network: Network, node: Node) -> bool:
-    # Folding these would lose the model's own scales, or draw random numbers once.
-    if node.op == "DequantizeLinear" or is_random(node):
-        return False
-    return node.op in READ_ONLY_SHAPES or all(name in network.constants for name in node.inputs if name)
 
 
 def _declare_input(network: Network, value: onnx.ValueInfoProto, given: Sequence[int] | None) -> None:

@@ -3,6 +3,7 @@
 import dataclasses
 import json
 import logging
+import typing
 from collections.abc import Mapping
 from typing import Any
 
@@ -24,13 +25,16 @@ log = logging.getLogger(__name__)
 
 
 def attach(network: Network, given: Settings | None) -> None:
-    fixed = json.loads(network.metadata.get(metadata.PREPROCESSING, "{}"))
-    fields = fixed | dict(dataclasses.asdict(given) if isinstance(given, Preprocessing) else given or {})
+    fixed = _fixed_by_the_format(network)
+    fields: dict[str, Any] = fixed | dict(
+        dataclasses.asdict(given) if isinstance(given, Preprocessing) else given or {}
+    )
     if not fields:
         return
     if not {"mean", "std"} <= fields.keys():
         raise InvalidError("pictures need both --mean and --std, which have no default")
-    preprocessing = Preprocessing(**fields | {key: tuple(fields[key]) for key in ("mean", "std")})
+    fields.update(mean=tuple(fields["mean"]), std=tuple(fields["std"]))
+    preprocessing = Preprocessing(**fields)
     network.inputs = [_with_picture(network, port, preprocessing) for port in network.inputs]
     if given and not any(port.picture for port in network.inputs):
         shapes = ", ".join(f"{port.name} is {port.shape}" for port in network.inputs)
@@ -38,6 +42,13 @@ def attach(network: Network, given: Settings | None) -> None:
             "--mean and --std are for pictures, but no input reaches a convolution with 1 or 3 channels "
             f"({shapes})"
         )
+
+
+def _fixed_by_the_format(network: Network) -> dict[str, Any]:
+    hints = typing.get_type_hints(Preprocessing)
+    with metadata.reading(f"the metadata {metadata.PREPROCESSING}"):
+        fields = json.loads(network.metadata.get(metadata.PREPROCESSING, "{}"))
+        return {key: metadata.typed(hints[key], value) for key, value in fields.items()}
 
 
 def _with_picture(network: Network, port: Port, preprocessing: Preprocessing) -> Port:

@@ -5,6 +5,7 @@ from collections import defaultdict
 
 import numpy as np
 
+from .. import limits
 from ..importers import RANDOM_WEIGHTS
 from ..importers.random_weights import Moments, Weights, moments_after
 from .network import Network, Node
@@ -21,10 +22,14 @@ def randomize(network: Network) -> None:
         return
     readers = network.readers()
     free = {port.name for port in network.inputs[1:]} | network.constants.keys()
+    # Those that are inputs take no room in the file.
+    limits.check_weights(
+        sum(math.prod(port.shape) for port in network.inputs[1:] if _is_free(network, readers, port.name))
+    )
     moments: defaultdict[str, Moments] = defaultdict(Moments)
     for node in network.nodes:
         for name in node.inputs[1:]:
-            if name in free and all(_is_parameter(network, reader, name) for reader in readers[name]):
+            if name in free and _is_free(network, readers, name):
                 free.remove(name)
                 weights = _distribution(network, node, name, moments[node.inputs[0]])
                 network.constants[name] = weights.draw(seed=len(free)).reshape(weights.shape)
@@ -33,6 +38,10 @@ def randomize(network: Network) -> None:
         after = moments_after(op, [moments[name] for name in network.variables(node)])
         moments.update(dict.fromkeys(node.outputs, after))
     network.inputs = [port for port in network.inputs if port.name not in network.constants]
+
+
+def _is_free(network: Network, readers: dict[str, list[Node]], name: str) -> bool:
+    return all(_is_parameter(network, reader, name) for reader in readers[name])
 
 
 def _is_parameter(network: Network, node: Node, name: str) -> bool:

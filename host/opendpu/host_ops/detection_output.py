@@ -4,6 +4,7 @@ import enum
 
 import numpy as np
 
+from .. import limits
 from . import boxes
 
 # What Caffe gives for a picture in which it finds nothing.
@@ -35,6 +36,7 @@ def detection_output(
     `priors` is (1, 2, 4 * count), boxes and then variances. For each prior, `confidences` has one entry a
     class, and `locations` four offsets, or four a class. The best `top_k` of each class enter suppression.
     """
+    limits.check_shape("the result of DetectionOutput", (rows, len(NO_DETECTION)))
     anchors, variances = priors.reshape(2, -1, 1, 4)
     scores = confidences.reshape(len(anchors), -1)
     offsets = locations.reshape(len(anchors), -1, 4) * (1 if variance_in_target else variances)

@@ -4,6 +4,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from .. import limits
 from . import boxes
 
 
@@ -26,6 +27,7 @@ def detection_postprocess(
     With `per_class`, each class is suppressed by itself and keeps that many boxes. Without, a box competes
     with its best score, and has a row for each of its `labels_per_box` best classes. Unused rows are zero.
     """
+    limits.check_shape("the result of DetectionPostProcess", (detections, labels_per_box, 6))
     priors = boxes.corners(anchors[:, :2], anchors[:, 2:])
     decoded, scores = (
         boxes.move(priors, offsets[0, :, :4] / np.array(scales, np.float32)),

@@ -2,6 +2,7 @@
 
 import numpy as np
 
+from .. import limits
 from . import boxes
 
 
@@ -24,6 +25,7 @@ def proposal(
     objects; `deltas` is (1, 4 A, H, W); `picture` holds the input's height, width and scale.
     Spare rows repeat the proposals, so that suppressing the final detections removes what they add.
     """
+    limits.check_shape("the result of Proposal", (rows, 6))
     height, width, scale = picture.ravel()[:3]
     y, x = np.indices(scores.shape[2:], np.float32) * np.float32(stride)
     placed = (np.stack([x, y, x, y], axis=-1)[:, :, None] + anchors).reshape(-1, 4)

@@ -5,6 +5,8 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
+from .. import limits
+
 if TYPE_CHECKING:
     from ..onnx_runner import Runner
 
@@ -19,6 +21,7 @@ def output_name(index: int) -> str:
 
 def run_subgraph(model: np.ndarray, *operands: np.ndarray, results: int) -> tuple[np.ndarray, ...]:
     """`model` is the bytes of an ONNX model, whose inputs and outputs are named by their places."""
+    limits.check_operators(results, limits.ONNX_NODES)
     inputs = {input_name(index): value for index, value in enumerate(operands)}
     return tuple(loaded(model.tobytes())([output_name(index) for index in range(results)], inputs))
 

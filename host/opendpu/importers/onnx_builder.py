@@ -11,18 +11,13 @@ import numpy as np
 import onnx
 from onnx import helper, numpy_helper, shape_inference
 
-from .. import host_ops
-from ..errors import InvalidError, NotSupportedError, OpenDpuError
+from .. import host_ops, limits
+from ..errors import InvalidError, OpenDpuError
 from ..naming import unique_name
 from . import FIXED_SHAPES
 from .random_weights import Moments, moments_after
 
 OPSET = 21
-MAX_ELEMENTS = 2**31 - 1
-MAX_NODES = 10_000
-MAX_RANK = 32
-# Twice VGG16's, and half of what a protobuf message holds.
-MAX_WEIGHTS = 2**28
 
 Loader = Callable[[], np.ndarray]
 
@@ -39,10 +34,7 @@ class Value:
     def __post_init__(self) -> None:
         if min(self.shape, default=1) < 1:
             raise InvalidError(f"a tensor would have the shape {self.shape}; check the input's size")
-        if len(self.shape) > MAX_RANK:
-            raise NotSupportedError(f"a tensor would have {len(self.shape)} axes; the limit is {MAX_RANK}")
-        if self.size > MAX_ELEMENTS:
-            raise NotSupportedError(f"a tensor of shape {self.shape} is past the limit of {MAX_ELEMENTS}")
+        limits.check_shape("a tensor", self.shape)
 
     @property
     def size(self) -> int:
@@ -89,8 +81,7 @@ class Builder:
         """A constant, whose elements `load` gives in any shape."""
         value = Value(tuple(shape), kind, load=load)
         self._weight_count += value.size
-        if self._weight_count > MAX_WEIGHTS:
-            raise NotSupportedError(f"it makes {self._weight_count} weights; the limit is {MAX_WEIGHTS}")
+        limits.check_weights(self._weight_count)
         self._constants[value] = self._layer
         return value
 
@@ -170,20 +161,20 @@ class Builder:
     def _add(
         self, proto: onnx.NodeProto, inputs: Sequence[Value | None], outputs: list[Value]
     ) -> list[Value]:
-        if len(self._nodes) == MAX_NODES:
-            raise NotSupportedError(f"the network has more than {MAX_NODES} operators, which is the limit")
+        limits.check_operators(len(self._nodes) + 1, limits.OPERATORS)
         if not all(math.isfinite(attribute.f) for attribute in proto.attribute):
             raise InvalidError("one of its settings is NaN or infinite")
         self._nodes.append(_Node(self._layer, proto, inputs, outputs))
         return outputs
 
     def _name_ports(self, outputs: Mapping[str, Value]) -> dict[Value, str]:
-        names = dict(self._inputs)
+        names, taken = dict(self._inputs), set(self._inputs.values())
         for name, value in outputs.items():
             if value in names or value.load:
                 self._layer = name
                 value = self.node("Identity", value)
-            names[value] = unique_name(name, names.values())
+            names[value] = unique_name(name, taken)
+            taken.add(names[value])
         return names
 
     def _name_the_rest(self, names: dict[Value, str]) -> None:

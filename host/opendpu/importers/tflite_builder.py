@@ -11,15 +11,17 @@ import numpy as np
 import onnx
 from onnx import helper, numpy_helper
 
-from .. import host_ops
+from .. import host_ops, limits
 from ..errors import InvalidError, NotSupportedError
 from ..naming import unique_name
-from .tflite_file import Operator, Tensor
+from .tflite_file import Model, Operator, Tensor
 
 OPSET = 21
 TO_NCHW, TO_NHWC = (0, 3, 1, 2), (0, 2, 3, 1)
 # As the end of a Slice, past any axis.
 FAR = 2**62
+# STRIDED_SLICE, which takes the most, stays below this.
+NODES_PER_OPERATOR = 24
 
 
 class Builder:
@@ -28,10 +30,11 @@ class Builder:
     Integers with no scale (shapes, indices) are int64 on the way.
     """
 
-    def __init__(self, inputs: list[Tensor], outputs: list[Tensor]) -> None:
-        self._inputs, self._outputs = inputs, outputs
+    def __init__(self, source: Model) -> None:
+        self._inputs, self._outputs = inputs, outputs = source.inputs, source.outputs
+        self._file_bytes, self._weights = source.file_bytes, 0
         self._nodes: list[onnx.NodeProto] = []
-        self._constants: list[onnx.TensorProto] = []
+        self._constants: list[tuple[str, np.ndarray]] = []
         self._declared: list[onnx.ValueInfoProto] = []
         self._taken: set[str] = set()
         self._names = {tensor: self._fresh(tensor.name) for tensor in dict.fromkeys((*inputs, *outputs))}
@@ -42,6 +45,8 @@ class Builder:
         return self.node_with_outputs(op, 1, *inputs, **attributes)[0]
 
     def node_with_outputs(self, op: str, count: int, *inputs: str, **attributes: Any) -> list[str]:
+        if len(self._nodes) > NODES_PER_OPERATOR * limits.OPERATORS:
+            raise NotSupportedError(f"the model's operators take more than {len(self._nodes) - 1:,} steps")
         outputs = [self._fresh(f"{op}:{len(self._nodes)}") for _ in range(count)]
         self._nodes.append(helper.make_node(op, inputs, outputs, **attributes))
         return outputs
@@ -57,7 +62,10 @@ class Builder:
 
     def constant(self, value: Any, dtype: Any = None) -> str:
         name = self._fresh(f"constant:{len(self._constants)}")
-        self._constants.append(numpy_helper.from_array(np.asarray(value, dtype), name))
+        # Each reader of a constant gets a copy of its own.
+        self._weights += np.size(value)
+        limits.check_weights(self._weights, self._file_bytes)
+        self._constants.append((name, np.asarray(value, dtype)))
         return name
 
     def integers(self, *values: int) -> str:
@@ -112,10 +120,11 @@ class Builder:
             raise InvalidError(f"no operator makes the output {missing[0]!r}")
         inputs = [self._declare(tensor, tensor.signature) for tensor in self._inputs]
         outputs = [self._declare(tensor, None) for tensor in self._outputs]
-        graph = helper.make_graph(
-            self._nodes, "tflite", inputs, outputs, self._constants, value_info=self._declared
-        )
+        graph = helper.make_graph(self._nodes, "tflite", inputs, outputs, value_info=self._declared)
         model = helper.make_model_gen_version(graph, opset_imports=[helper.make_opsetid("", OPSET)])
+        model.graph.initializer.extend(
+            numpy_helper.from_array(value, name) for name, value in self._constants
+        )
         if self._declared:
             model.opset_import.add(domain=host_ops.DOMAIN, version=1)
         return model

@@ -14,7 +14,7 @@ CONVERTERS = (
 
 
 def convert(source: Model) -> onnx.ModelProto:
-    builder = Builder(source.inputs, source.outputs)
+    builder = Builder(source)
     for operator in source.operators:
         if operator.kind not in CONVERTERS:
             raise operator.refusal("the operator is not supported")
@@ -24,7 +24,7 @@ def convert(source: Model) -> onnx.ModelProto:
             builder.write(operator.outputs, results, as_stored=operator.kind == "CAST")
         except InvalidError:
             raise
-        except (LookupError, TypeError, ValueError, ZeroDivisionError) as error:
+        except (LookupError, TypeError, ValueError, ArithmeticError) as error:
             raise InvalidError(
                 f"{operator} lacks an input or an option, or has a wrong one: {error}"
             ) from error

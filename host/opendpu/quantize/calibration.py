@@ -1,5 +1,6 @@
 """Gives a scale to each activation that lacks one, and levels to the weights, from samples run in float."""
 
+import itertools
 import math
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
@@ -102,6 +103,12 @@ def check_varied(ports: Sequence[Port], frames: Sequence[Tensors]) -> None:
             continue
         if not any(len(np.unique(frame[port.name])) > blank for frame in frames):
             raise InvalidError(f"the calibration data for {port.name} is constant; use real, typical inputs")
+    if ports and len(frames) > 1:
+        first, later = frames[0], itertools.islice(frames, 1, None)
+        if all(np.array_equal(frame[name], first[name]) for frame in later for name in first):
+            raise InvalidError(
+                f"the calibration data is one sample, {len(frames):,} times over; use different inputs"
+            )
 
 
 def leaves_device(

@@ -7,13 +7,11 @@ from typing import Any
 import numpy as np
 from google.protobuf.message import DecodeError
 
+from ... import limits
 from ...errors import InvalidError
 from ..onnx_builder import Loader
 from ..random_weights import Weights
 from .messages import Double, Int64, Numbered, message_class
-
-# What protobuf can parse.
-MAX_BYTES = 2**31 - 1
 
 _OLD_AXES = ("num", "channels", "height", "width")
 _BLOB = {
@@ -64,12 +62,10 @@ class Caffemodel:
         if self._path is None:
             return
         size = self._path.stat().st_size
-        if size > MAX_BYTES:
-            raise InvalidError(f"{self._path} has {size} bytes; the limit for a caffemodel is {MAX_BYTES}")
         needed = 4 * sum(array.size for arrays in self._needed.values() for array in arrays)
         sizes = f"it has {size} bytes, and the weights of {prototxt} take {needed}"
         try:
-            net = message_class("Net", NET).FromString(self._path.read_bytes())
+            net = message_class("Net", NET).FromString(limits.read_file(self._path, limits.MODEL_BYTES))
         except DecodeError as error:
             raise InvalidError(f"{self._path} is cut short or is not a caffemodel: {sizes}") from error
         layers = (*(old.layer if old.HasField("layer") else old for old in net.layers), *net.layer)

@@ -1,6 +1,7 @@
 """Reads a prototxt: the layers that run when the network is deployed, and its inputs."""
 
 import functools
+import re
 from collections.abc import Container
 from dataclasses import dataclass
 from pathlib import Path
@@ -8,10 +9,14 @@ from typing import Any
 
 from google.protobuf import text_format
 
+from ... import limits
 from ...errors import InvalidError, NotSupportedError
 from ..description import read_description
 from . import schema
 from .messages import choice, message_class
+
+_COMMENT = re.compile("#.*")
+_LAYER = re.compile(r"\blayers?\s*+:?\s*+[{<]")
 
 
 @dataclass(frozen=True)
@@ -54,6 +59,8 @@ def _net_class() -> Any:
 
 def _parse(path: Path, kinds: Container[str]) -> Any:
     text = read_description(path)
+    # Parsing is slow, so the layers are counted first.
+    limits.check_operators(len(_LAYER.findall(_COMMENT.sub("", text))), limits.OPERATORS)
     try:
         return text_format.Parse(text, _net_class()())
     except text_format.ParseError as error:

@@ -4,9 +4,10 @@ import itertools
 import math
 from typing import Any
 
+from ... import limits
 from ...errors import InvalidError, NotSupportedError
 from .. import common_layers as common
-from ..onnx_builder import MAX_RANK, Value
+from ..onnx_builder import Value
 from .layer import MANY, Converter, Layer
 
 
@@ -49,7 +50,7 @@ def _reshape(layer: Layer) -> Value:
     sizes = list(settings.shape.dim)
     if (
         not 0 <= start <= end <= len(old)
-        or not 0 < len(sizes) + len(old) - (end - start) <= MAX_RANK
+        or not 0 < len(sizes) + len(old) - (end - start) <= limits.TENSOR_AXES
         or min(sizes, default=0) < -1
         or sizes.count(-1) > 1
         or 0 in sizes[len(old) - start :]

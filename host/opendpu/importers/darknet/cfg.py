@@ -5,6 +5,7 @@ from collections.abc import Callable, Collection
 from pathlib import Path
 from typing import TypeVar
 
+from ... import limits
 from ...errors import InvalidError, NotSupportedError
 from ..description import read_description
 
@@ -96,4 +97,5 @@ def read(path: Path) -> list[Section]:
             )
     if len(sections) < 2 or sections[0].kind != "net":
         raise InvalidError(f"{path} is not a Darknet network: it must have a [net] section, then layers")
+    limits.check_operators(len(sections) - 1, limits.OPERATORS)
     return sections

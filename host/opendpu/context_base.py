@@ -9,15 +9,14 @@ from typing import TYPE_CHECKING, Any, Self
 
 from opendpu_hdl.config import DEFAULT_PRESET, Config
 
-from .allocator import footprint
 from .device import Device
 from .devices import open_device, parse_device
 from .driver import Counters, Driver
 from .errors import DeviceError, InvalidError
-from .executable import IMAGE_REGION, Executable
+from .executable import Executable
 from .job import Job
 from .memory import Memory
-from .workspaces import workspace_layout
+from .workspaces import memory_needed
 
 if TYPE_CHECKING:
     from .program import Program
@@ -124,12 +123,8 @@ class ContextBase:
     def _check_room(self, program: "Program") -> None:
         """Refuses a program that cannot fit, before its weights are sent over a link."""
         driver = self._driver
-        images = footprint(each.region_bytes[IMAGE_REGION] for each in program.executables)
-        growth = max(workspace_layout(each)[1] for each in program.executables) - driver.workspaces.nbytes
-        needed, free = (
-            images + driver.config.cores * max(growth, 0),
-            driver.device.memory_bytes - self.used_bytes,
-        )
+        needed = memory_needed(program.executables, driver.config.cores, driver.workspaces.nbytes)
+        free = driver.device.memory_bytes - self.used_bytes
         if needed > free:
             raise DeviceError(f"the program needs {needed:,} bytes of device memory, and {free:,} are free")
 

@@ -13,7 +13,6 @@ from opendpu_hdl.config import Config
 from opendpu_hdl.registers import INTERFACE_VERSION
 
 from . import limits
-from .allocator import footprint
 from .errors import InvalidError, NotSupportedError
 from .executable import Executable
 from .files import write_atomically
@@ -23,7 +22,7 @@ from .pipeline import Pipeline
 from .program_check import check_executable, check_pipeline
 from .program_codec import ALIGNMENT_BYTES, Decoder, MalformedError, UnknownError, encode
 from .resize import resized
-from .workspaces import workspace_layout
+from .workspaces import memory_needed
 
 # As in PNG's signature, the high bit and the line ends show up a transfer in text mode.
 MAGIC = b"\x89DPU\r\n\x1a\n"
@@ -62,8 +61,7 @@ class Program:
     @property
     def memory_bytes(self) -> int:
         """The device memory that it holds while it is loaded on one core: its images, and one workspace."""
-        workspace = max((workspace_layout(each)[1] for each in self.executables), default=0)
-        return footprint(len(each.image) for each in self.executables) + workspace
+        return memory_needed(self.executables)
 
     def to_bytes(self) -> bytes:
         data = bytearray()

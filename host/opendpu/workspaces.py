@@ -2,7 +2,7 @@
 
 import contextlib
 import threading
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 
 from .allocator import footprint
 from .errors import DeviceError
@@ -67,6 +67,12 @@ class Workspaces:
         for core in idle:
             if nbytes and core not in self._buffers:
                 self._buffers[core] = self._memory.malloc(nbytes)
+
+
+def memory_needed(executables: Sequence[Executable], cores: int = 1, workspace_bytes: int = 0) -> int:
+    """To load them: their images, and what they add to each core's workspace of `workspace_bytes`."""
+    largest = max([workspace_bytes, *(workspace_layout(each)[1] for each in executables)])
+    return footprint(len(each.image) for each in executables) + cores * (largest - workspace_bytes)
 
 
 def workspace_layout(executable: Executable, *borrowed: int) -> tuple[dict[int, int], int]:

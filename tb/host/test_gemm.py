@@ -35,8 +35,8 @@ def model():
 @pytest.fixture
 def scheduled(monkeypatch):
     schedule_cache._schedule.cache_clear()
-    calls, schedule = [], opendpu.schedule.schedule
-    monkeypatch.setattr(opendpu.schedule, "schedule", lambda *args: calls.append(args) or schedule(*args))
+    calls, real = [], opendpu.schedule.schedule_with_places
+    monkeypatch.setattr(opendpu.schedule, real.__name__, lambda *args: calls.append(args) or real(*args))
     return calls
 
 

@@ -233,8 +233,8 @@ def test_pool_of_wider_types(model, dtype, mode):
 
 
 def test_a_repeated_call_is_not_scheduled_again(model, monkeypatch):
-    calls, schedule = [], opendpu.schedule.schedule
-    monkeypatch.setattr(opendpu.schedule, "schedule", lambda *args: calls.append(args) or schedule(*args))
+    calls, real = [], opendpu.schedule.schedule_with_places
+    monkeypatch.setattr(opendpu.schedule, real.__name__, lambda *args: calls.append(args) or real(*args))
     a, b = int8(7, 19), int8(19, 23)
     for x, bias in ((a, 1), (~a, 1), (a, 2), (~a, 1)):
         np.testing.assert_array_equal(gemm(model, x, b, bias=bias), x.astype(np.int32) @ b + bias)

@@ -19,6 +19,11 @@ from .timeline import Timeline
 
 
 def schedule(graph: Graph, config: Config) -> Executable:
+    return schedule_with_places(graph, config)[0]
+
+
+def schedule_with_places(graph: Graph, config: Config) -> tuple[Executable, dict[bytes, int]]:
+    """With the offset in the image of each block of constants."""
     verify(graph)
     macs, (graph, numbers) = graph.macs, simplified(graph)
     pool = Pool()
@@ -32,7 +37,7 @@ def schedule(graph: Graph, config: Config) -> Executable:
     entries, timeline = assembler.entries(), Timeline(config)
     for entry in entries:
         timeline.add(entry.step)
-    image, instruction_bytes = link(entries, pool, homes, config)
+    image, instruction_bytes, places = link(entries, pool, homes, config)
     region_bytes = list(assembler.homes.region_bytes)
     region_bytes[IMAGE_REGION] = len(image)
     inputs, outputs = (
@@ -42,7 +47,7 @@ def schedule(graph: Graph, config: Config) -> Executable:
     computations = [
         (WAITED[step.queue], numbers[name], step.cost.taps) for _, step, name, _ in entries if name
     ]
-    return Executable(
+    executable = Executable(
         without_memory(config),
         image,
         instruction_bytes,
@@ -53,3 +58,4 @@ def schedule(graph: Graph, config: Config) -> Executable:
         round(timeline.finish()[1]),
         np.array(computations, np.int64),
     )
+    return executable, places

@@ -29,12 +29,17 @@ class Pool:
             self.nbytes += round_up(len(block), ALIGNMENT_BYTES)
         return Home(IMAGE_REGION, self._offsets[block])
 
+    def places(self, start: int) -> dict[bytes, int]:
+        return {block: start + offset for block, offset in self._offsets.items()}
+
     def span(self, block: bytes) -> isa.Span:
         return isa.Span(base=IMAGE_REGION, offset=self.add(block).offset, run_bytes=len(block))
 
 
-def link(entries: Sequence[Entry], pool: Pool, homes: Homes, config: Config) -> tuple[bytes, int]:
-    """The image, and the length of its instructions."""
+def link(
+    entries: Sequence[Entry], pool: Pool, homes: Homes, config: Config
+) -> tuple[bytes, int, dict[bytes, int]]:
+    """The image, the length of its instructions, and where each block of constants lies in it."""
     instructions = [each for entry in entries for each in _instructions(entry, pool, homes)]
     length = isa.WORD_BYTES * sum(isa.words(body.__class__, config) for body, _ in instructions)
     start, words = round_up(length, config.burst_bytes), []
@@ -45,7 +50,7 @@ def link(entries: Sequence[Entry], pool: Pool, homes: Homes, config: Config) -> 
             span = dataclasses.replace(body.span, offset=start + body.span.offset)
             body = dataclasses.replace(body, span=span)
         words.append(isa.encode(isa.Instruction(body, waits), config))
-    return b"".join((*words, bytes(start - length), *pool.parts)), length
+    return b"".join((*words, bytes(start - length), *pool.parts)), length, pool.places(start)
 
 
 def _instructions(entry: Entry, pool: Pool, homes: Homes) -> Iterator[isa.Instruction]:

@@ -1,5 +1,6 @@
 """Loads a bitstream with openFPGALoader."""
 
+import contextlib
 import shutil
 import subprocess
 import sys
@@ -23,9 +24,23 @@ def flash(board: Board, bitstream: Path, *, persistent: bool = False) -> None:
             "`brew install openfpgaloader`"
         )
     command = [loader, *board.loader, "--write-flash" if persistent else "--write-sram", bitstream.resolve()]
-    if subprocess.run(command, stdout=sys.__stderr__).returncode:  # type: ignore[arg-type]
+    if _run_to_its_end(command):
         raise FlowError(
             f"{LOADER} failed, as it says above. Check that the {board.name} is plugged in by its "
             "programming port and that no program has its serial port open. On Linux, install the udev rules"
             f" of {LOADER}. If it does not know the board, get a later release"
         )
+
+
+def _run_to_its_end(command: list[str | Path]) -> int:
+    """Half a bitstream leaves a board that does not start, so only a second Ctrl-C stops the loader."""
+    loader = subprocess.Popen(command, stdout=sys.__stderr__, start_new_session=True)
+    try:
+        return loader.wait()
+    except KeyboardInterrupt:
+        with contextlib.suppress(OSError):  # the terminal may be gone
+            print(f"Waiting for {LOADER} to finish; Ctrl-C again stops it", file=sys.stderr)
+        loader.wait()
+        raise
+    finally:
+        loader.kill()

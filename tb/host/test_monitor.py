@@ -78,3 +78,15 @@ def test_a_device_opens_where_no_file_can_be_written(folder):
     folder.rmdir()
     with Context("model") as ctx:
         check_frame(ctx.prepare(chain(2)))
+
+
+def test_killed_processes_files_go_when_a_device_is_next_opened(folder):
+    """Even where the process's number has passed to another."""
+    with Context("model") as ctx:
+        ctx.malloc(1)
+        content = next(folder.iterdir()).read_bytes()
+    for name, data in (("whole", content), ("empty", b"")):
+        (folder / f"{PREFIX}{name}").write_bytes(data)
+        os.utime(folder / f"{PREFIX}{name}", (0, 0))
+    subprocess.run([sys.executable, "-c", "import opendpu; opendpu.Context('model').malloc(1)"], check=True)
+    assert not list(folder.iterdir())

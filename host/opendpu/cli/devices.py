@@ -3,6 +3,7 @@
 import argparse
 import dataclasses
 import json
+import os
 import textwrap
 from typing import TYPE_CHECKING
 
@@ -39,8 +40,8 @@ def _handle(arguments: argparse.Namespace) -> None:
     if arguments.self_test:
         _self_test(_lone_board() if name is None else name)
         return
-    listed = [each for each in list_devices() if name in (None, each.name)]
-    opened = [each for each in open_devices() if name in (None, each.name)]
+    listed = [each for each in list_devices() if name is None or _plain(name) == _plain(each.name)]
+    opened = [each for each in open_devices() if name is None or _plain(name) == _plain(each.name)]
     board = ""
     if name is not None and not opened:
         idle, board = _open_briefly(name)
@@ -59,6 +60,15 @@ def _handle(arguments: argparse.Namespace) -> None:
         _print_list()
     for device in opened:
         print(_described(device) + board)
+
+
+def _plain(name: str) -> str:
+    """The same for all names of one piece of hardware: its links, and with a baud rate or a buffer."""
+    from ..devices import HARDWARE
+    from ..devices.serial import path_of
+
+    kind, _, place = name.partition(":")
+    return os.path.realpath(path_of(place).partition(",")[0]) if kind in HARDWARE else name
 
 
 def _print_list() -> None:

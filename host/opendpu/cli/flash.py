@@ -3,6 +3,7 @@
 import argparse
 from pathlib import Path
 
+from ..errors import DeviceError
 from .build import BUILDS
 from .target import add_board_option, target_board
 
@@ -29,5 +30,19 @@ def _flash(arguments: argparse.Namespace) -> None:
     board = target_board(arguments)
     given = arguments.bitstream
     bitstream = given if given and not given.is_dir() else board.bitstream(given or BUILDS / board.name)
+    _check_unused()
     flash(board, bitstream, persistent=arguments.persistent)
     print(f"loaded {bitstream}; check the board with `opendpu devices --self-test`")
+
+
+def _check_unused() -> None:
+    """The loader passes a port's lock by, through USB, and takes whichever board it finds first.
+
+    The port is not held meanwhile: it would come back under another name.
+    """
+    from ..device_list import list_devices
+    from ..devices.serial import in_use
+
+    for each in list_devices("serial:", hardware=True):
+        if in_use(port := each.name.removeprefix("serial:")):
+            raise DeviceError(f"another program is using the board on {port}; end it first")

@@ -25,11 +25,11 @@ GREETING_SECONDS = 0.25
 # Between polls of a job, as a share of its time so far.
 POLL_SHARE = 0.005
 _MEMORY = Operation(0)
+_IN_USE = (errno.EAGAIN, errno.EBUSY)
 _REMEDIES = {
     errno.ENOENT: "there is no such port. Plug the board in; `opendpu devices` lists the ports",
     errno.EACCES: "permission denied. Join the group that owns the port, often dialout, and log in again",
-    errno.EAGAIN: "another program is using it",
-    errno.EBUSY: "another program is using it",
+    **dict.fromkeys(_IN_USE, "another program is using it"),
 }
 
 
@@ -46,11 +46,11 @@ class SerialDevice:
     def __init__(self, port: str, timeout: float = 10.0) -> None:
         if not isinstance(timeout, int | float) or not timeout > 0:
             raise InvalidError(f"timeout is {timeout!r}; it must be a number of seconds above 0")
-        path, at, rate = port.rpartition("@")
+        _, at, rate = port.rpartition("@")
         if at and not rate.isdecimal():
             raise InvalidError(f"the baud rate after @ is {rate!r}; it must be a whole number")
         rates = [whole("the baud rate", int(rate), 1, 1 << 30)] if at else _catalog_rates()
-        self._path, self._lock = path if at else port, threading.RLock()
+        self._path, self._lock = path_of(port), threading.RLock()
         with self._explained():
             self._port = serial.Serial(self._path, rates[0], exclusive=True, write_timeout=timeout)
         try:
@@ -138,6 +138,19 @@ class SerialDevice:
             raise InvalidError("the device is closed") from None
         except OSError as error:
             raise DeviceError(f"{self._path}: {_REMEDIES.get(error.errno or 0, error)}") from error
+
+
+def path_of(port: str) -> str:
+    """Without its baud rate."""
+    return port.rpartition("@")[0] or port
+
+
+def in_use(path: str) -> bool:
+    try:
+        serial.Serial(path, exclusive=True).close()
+    except OSError as error:
+        return error.errno in _IN_USE
+    return False
 
 
 def _catalog_rates() -> list[int]:

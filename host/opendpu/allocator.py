@@ -1,7 +1,7 @@
 """Hands out ranges of device addresses."""
 
 import bisect
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 
 from opendpu_hdl.registers import PAGE_BYTES
 
@@ -17,13 +17,9 @@ class Allocator:
     """
 
     def __init__(self, start: int, nbytes: int) -> None:
-        self._nbytes = nbytes
-        self._holes: list[tuple[int, int]] = []  # (size, start), sorted
-        self._hole_ends: dict[int, int] = {}  # by start
-        self._hole_starts: dict[int, int] = {}  # by end
+        self._start, self._nbytes = start, nbytes
         self._block_ends: dict[int, int] = {}
-        self.used_bytes = 0
-        self._add_hole(start, start + nbytes)
+        self._find_holes()
 
     def allocate(self, nbytes: int) -> int:
         size, alignment = _block(nbytes)
@@ -31,11 +27,7 @@ class Allocator:
             start = self._holes[index][1]
             address, end = _round_up(start, alignment), self._hole_ends[start]
             if address + size <= end:
-                self._remove_hole(start)
-                self._add_hole(start, address)
-                self._add_hole(address + size, end)
-                self._block_ends[address] = address + size
-                self.used_bytes += size
+                self._change(self._take, start, address, size)
                 return address
         largest = self._holes[-1][0] if self._holes else 0
         raise DeviceError(
@@ -44,6 +36,33 @@ class Allocator:
         )
 
     def release(self, address: int) -> None:
+        self._change(self._give_back, address)
+
+    def _change(self, steps: Callable[..., None], *arguments: int) -> None:
+        """Ctrl-C may come between any two steps. Only the blocks change in one, and all else follows them."""
+        try:
+            steps(*arguments)
+        except BaseException:
+            self._find_holes()
+            raise
+
+    def _find_holes(self) -> None:
+        self._holes: list[tuple[int, int]] = []  # (size, start), sorted
+        self._hole_ends: dict[int, int] = {}  # by start
+        self._hole_starts: dict[int, int] = {}  # by end
+        starts, ends = sorted(self._block_ends), sorted(self._block_ends.values())
+        for start, end in zip([self._start, *ends], [*starts, self._start + self._nbytes], strict=True):
+            self._add_hole(start, end)
+        self.used_bytes = sum(ends) - sum(starts)
+
+    def _take(self, hole: int, address: int, size: int) -> None:
+        end = self._remove_hole(hole)
+        self._add_hole(hole, address)
+        self._add_hole(address + size, end)
+        self._block_ends[address] = address + size
+        self.used_bytes += size
+
+    def _give_back(self, address: int) -> None:
         start, end = address, self._block_ends.pop(address)
         self.used_bytes -= end - start
         if end in self._hole_ends:

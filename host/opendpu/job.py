@@ -14,7 +14,7 @@ from .executable import IMAGE_REGION, Binding, Executable
 from .memory import Buffer, Memory
 from .other_config import check_executable
 from .turns import Ticket
-from .waiting import Condition
+from .waiting import Condition, unwinding
 from .workspaces import workspace_layout
 
 
@@ -49,6 +49,7 @@ class Job:
         """One frame: each input in its tensor's shape and type, and likewise each output."""
         return self.run_in_turn(inputs, None)[0]
 
+    @unwinding
     def run_in_turn(
         self, inputs: Mapping[str, np.ndarray], ticket: Ticket | None
     ) -> tuple[dict[str, np.ndarray], Outcome]:
@@ -84,6 +85,7 @@ class Job:
         }
         return outputs, outcome
 
+    @unwinding
     def launch(self, addresses: Mapping[str, int]) -> None:
         """Run with each borrowed tensor at its address."""
         with self._core(None) as (core, workspace):

@@ -1,11 +1,31 @@
-"""A condition that Ctrl-C cannot leave locked, and a future that knows when it is waited for."""
+"""Locks that Ctrl-C cannot leave held, and a future that knows when it is waited for."""
 
+import functools
 import threading
+import traceback
 from collections.abc import Callable
 from concurrent.futures import Future
-from typing import Any, TypeVar
+from typing import Any, ParamSpec, TypeVar
 
+P = ParamSpec("P")
 T = TypeVar("T")
+
+
+def unwinding(function: Callable[P, T]) -> Callable[P, T]:
+    """Ends the `contextmanager`s that Ctrl-C catches at the edge of their `with` within the function.
+
+    Such a one keeps what it holds for as long as the traceback lives, which at a prompt is for ever.
+    """
+
+    @functools.wraps(function)
+    def unwound(*arguments: P.args, **options: P.kwargs) -> T:
+        try:
+            return function(*arguments, **options)
+        except KeyboardInterrupt as interrupt:
+            traceback.clear_frames(interrupt.__traceback__)
+            raise
+
+    return unwound
 
 
 class Condition(threading.Condition):

@@ -4,8 +4,9 @@ import contextlib
 import mmap
 import os
 import threading
-from collections.abc import Iterator
+from collections.abc import Callable
 from pathlib import Path
+from typing import TypeVar
 
 from opendpu_hdl.registers import PAGE_BYTES
 
@@ -13,6 +14,7 @@ from ..errors import DeviceError
 from .kernel_files import attributes, number, open_alone, open_file
 from .window import offset_of
 
+T = TypeVar("T")
 _BIDIRECTIONAL = 0
 _CONTROLS = ("sync_offset", "sync_size", "sync_direction", "sync_for_cpu", "sync_for_device")
 _REMEDY = "add it to the device tree and load u-dma-buf, or name another, as in linux:/dev/uio0,/dev/udmabuf0"
@@ -38,24 +40,26 @@ class DmaBuffer:
         self._set(sync_direction=_BIDIRECTIONAL, sync_offset=0, sync_size=self.nbytes, sync_for_device=1)
 
     def read(self, address: int, nbytes: int) -> bytes:
-        with self._lock, self._borrowed(address, nbytes) as span:
-            return self._mapping[span]
+        return self._borrow(address, nbytes, lambda span: self._mapping[span])
 
     def write(self, address: int, data: bytes) -> None:
-        with self._lock, self._borrowed(address, len(data)) as span:
-            self._mapping[span] = data
+        self._borrow(address, len(data), lambda span: self._mapping.__setitem__(span, data))
 
-    @contextlib.contextmanager
-    def _borrowed(self, address: int, nbytes: int) -> Iterator[slice]:
+    def _borrow(self, address: int, nbytes: int, access: Callable[[slice], T]) -> T:
         """A write needs both halves too: a stale line that it fills in part would go back whole."""
         start = offset_of(address, nbytes, self.address, self.nbytes)
         # Pages are whole cache lines on every CPU.
         first, end = start & -PAGE_BYTES, start + nbytes + PAGE_BYTES - 1 & -PAGE_BYTES
-        self._set(sync_offset=first, sync_size=end - first, sync_for_cpu=1)
-        try:
-            yield slice(start, start + nbytes)
-        finally:
-            self._set(sync_for_device=1)
+        with self._lock:
+            self._set(sync_offset=first, sync_size=end - first, sync_for_cpu=1)
+            try:
+                result = access(slice(start, start + nbytes))
+                self._set(sync_for_device=1)
+            except BaseException:
+                # Ctrl-C within a `finally` would leave dirty lines, to be evicted onto a later job's results.
+                self._set(sync_for_device=1)
+                raise
+        return result
 
     def _set(self, **values: int) -> None:
         for name, value in values.items():

@@ -2,16 +2,22 @@
 
 import dataclasses
 import json
+import os
+import signal
 import sys
 from pathlib import Path
+from types import SimpleNamespace
 
 import pytest
+import serial
+from serial.tools import list_ports
 
 from opendpu.cli import main
 from opendpu_boards import board, ecp5
 from opendpu_boards.errors import FlowError
 from opendpu_boards.soc import litedram_cores, pll
 from opendpu_hdl.config import ConfigError
+from tb import victims
 
 # An ECP5 bitstream's preamble, and the 25F's identity code.
 PREAMBLE, LFE5U_25F = bytes.fromhex("ffffbdb3"), bytes.fromhex("41111043")
@@ -85,13 +91,15 @@ def loader(tmp_path, monkeypatch):
     """Puts a program on PATH that records its arguments, and ends with the given status."""
     monkeypatch.chdir(tmp_path)
     monkeypatch.setenv("PATH", str(tmp_path))
+    monkeypatch.setattr(list_ports, "comports", list)  # a real board is left alone
     (tmp_path / "build/ulx3s-85f").mkdir(parents=True)
     (tmp_path / "build/ulx3s-85f/ulx3s-85f.bit").touch()
 
-    def install(status):
+    def install(status, first=""):
         tool = tmp_path / "openFPGALoader"
         tool.write_text(
-            f"#!{sys.executable}\nimport sys\nprint(*sys.argv[1:], file=open('seen', 'w'))\nexit({status})"
+            f"#!{sys.executable}\nimport os, sys, time\n{first}\n"
+            f"print(*sys.argv[1:], file=open('seen', 'w'))\nexit({status})"
         )
         tool.chmod(0o755)
         return tmp_path / "seen"
@@ -115,3 +123,28 @@ def test_flash_says_what_is_missing(loader, capsys):
     assert "apt install openfpgaloader" in error("ulx3s-85f")
     loader(1)
     assert "is plugged in" in error("ulx3s-85f")
+
+
+def test_flash_leaves_a_board_alone_that_is_in_use(loader, monkeypatch, capsys):
+    seen, ends = loader(0), os.openpty()
+    port = SimpleNamespace(device=os.ttyname(ends[1]), vid=0x0403, pid=0x6015, description="ULX3S")
+    monkeypatch.setattr(list_ports, "comports", lambda: [port])
+    with serial.Serial(port.device, exclusive=True):
+        assert main(["flash", "--board", "ulx3s-85f"]) == 2
+    assert f"using the board on {port.device}" in capsys.readouterr().err and not seen.exists()
+    assert main(["flash", "--board", "ulx3s-85f"]) == 0 and seen.exists()
+    for end in ends:
+        os.close(end)
+
+
+@victims.each_signal
+def test_the_loader_finishes_the_bitstream_that_it_has_begun(loader, tmp_path, number):
+    seen = loader(0, "open('begun', 'w')\nwhile os.path.exists('begun'): time.sleep(0.01)")
+    victim = victims.start(lambda: main(["flash", "--board", "ulx3s-85f", "--persistent"]))
+    victims.wait_until((tmp_path / "begun").exists)
+    os.killpg(victim.pid, number)
+    victim.join(0.4)
+    assert victim.is_alive() or number == signal.SIGKILL
+    (tmp_path / "begun").unlink()
+    assert victims.finish(victim) == 128 + number
+    victims.wait_until(seen.exists, 10)

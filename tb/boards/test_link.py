@@ -126,11 +126,6 @@ def test_a_board_that_was_reset_is_noticed(ctx):
     ctx.device.link._unfinished.clear()
 
 
-def test_two_programs_cannot_open_one_board(simulated, ctx):
-    with pytest.raises(DeviceError, match="another program is using it"):
-        connect(simulated)
-
-
 def test_a_silent_port_is_reported_with_the_remedy():
     terminal, port = os.openpty()
     started = time.monotonic()

@@ -17,6 +17,7 @@ from opendpu_hdl.registers import CORE_STRIDE, COUNTERS, DEFAULT_TIMEOUT_CYCLES,
 from ..arguments import whole
 from ..device import check_register
 from ..errors import DeviceError, InvalidError
+from ..files import replacing
 from ..register_access import joint_status
 from .hosted_memory import DEFAULT_MEMORY_BYTES, MEMORY_START, HostedMemory
 
@@ -63,8 +64,11 @@ class SimDevice(HostedMemory):
             raise InvalidError(f"stalls is {stalls!r}; it must be a fraction from 0 to below 1")
         seed = whole("seed", seed, 0, 2**31 - 2)
         self._hang_cycles = whole("hang_cycles", hang_cycles, 1)
-        if waveform is not None:
-            Path(waveform).touch()  # Verilator says nothing when it cannot open the file
+        with contextlib.ExitStack() as stack:
+            if waveform is not None:
+                waveform = stack.enter_context(replacing(waveform))
+                waveform.touch()  # Verilator says nothing when it cannot open the file
+            closing = stack.pop_all()
 
         self._library = load_library(
             simulator_library(config, waveforms=waveform is not None),
@@ -80,7 +84,8 @@ class SimDevice(HostedMemory):
         self._handle = self._library.sim_open(
             self._memory.ctypes.data, MEMORY_START, self.memory_bytes, stalls, seed, path
         )
-        self._finalizer = weakref.finalize(self, self._library.sim_close, self._handle)
+        closing.callback(self._library.sim_close, self._handle)
+        self._finalizer = weakref.finalize(self, closing.close)
 
     @property
     def job_cycles(self) -> int:

@@ -147,7 +147,7 @@ def verilate(work: Workshop, options: Sequence[str]) -> Path:
     recipe = (
         _run([tools.VERILATOR.name, "--version"], work),
         _VERILATOR_OPTIONS,
-        options,
+        "--trace" in options,
         platform.machine(),
     )
     runtime = f"simulators/runtime-{hashlib.sha256(repr(recipe).encode()).hexdigest()[:20]}"

@@ -30,6 +30,40 @@ def checked(builder, kind, config=PRESETS["m256"]):
     return [body for body, _ in program if isinstance(body, kind)]
 
 
+def scattered(builder, sizes, run, shape):
+    """Each pixel of the result is runs of channels from anywhere in the inputs."""
+    inputs, rng = [builder.input(size) for size in sizes], builder.rng
+    pieces = []
+    for n, (row, column, at) in enumerate(np.ndindex(*shape[:2], shape[2] // run)):
+        index = n % len(sizes)
+        source = tuple(rng.integers(np.subtract(sizes[index], (0, 0, run - 1))).tolist())
+        pieces.append(g.Piece(shape=(1, 1, run), input=index, source=source, target=(row, column, at * run)))
+    builder.add(g.Arrange, *inputs, pieces=tuple(pieces))
+
+
+@pytest.mark.parametrize(
+    ("sizes", "run", "shape"),
+    [
+        ([(17, 2, 87)], 80, (1, 2, 960)),
+        ([(5, 3, 90), (4, 4, 100)], 75, (1, 2, 900)),
+        ([(2, 2, 300), (9, 1, 200)], 150, (1, 4, 900)),
+        ([(40, 30, 120)], 10, (1, 2, 30)),
+        ([(1, 1, 9000), (70, 1, 100)], 9, (1, 1, 54)),
+    ],
+)
+def test_copies_from_all_over_inputs_that_crowd_the_chip(sizes, run, shape):
+    """One slot must serve boxes that differ, or only the pieces that meet in a pixel fit."""
+    builder = Builder()
+    scattered(builder, sizes, run, shape)
+    check_on_model(builder, schedule(builder.graph(), PRESETS["tiny"]))
+
+
+def test_a_pixel_shuffle_of_pixels_as_large_as_the_chip():
+    builder = Builder()
+    builder.arrange(arrange.depth_to_space((1, 2, 3072), (2, 2)), builder.input((1, 2, 3072)))
+    assert len(checked(builder, isa.Load, PRESETS["tiny"])) < 50
+
+
 def pick(builder, x, channels):
     return builder.add(g.Conv, x, **arrange.picking(builder.shape(x)[2], channels))
 

@@ -30,9 +30,9 @@ class ArrangeLayer(Layer):
             [piece for piece in op.pieces if piece.input == index] for index in range(len(op.inputs))
         ]
         self._spreads = [
-            [_spread(pieces, axis, size) for axis, size in enumerate(source.shape)]
-            for pieces, source in zip(self._from, self.sources, strict=True)
+            _spreads(pieces, source.shape) for pieces, source in zip(self._from, self.sources, strict=True)
         ]
+        self._pixel_reads = functools.cache(self._read_for_a_pixel)
         lanes = np.arange(config.vector_lanes)
         self._same = Requant(to_scale(1, len(lanes)))
         planes = packing.planes(np.zeros(len(lanes)), self._same, lanes)
@@ -56,13 +56,18 @@ class ArrangeLayer(Layer):
         )
 
     def read_shape(self, index: int, shape: Shape, part: Shape) -> Shape:
-        rows, columns, channels = (
-            min(math.ceil(spread + slope * (wanted - 1)) + 1, size)
-            for (spread, slope), wanted, size in zip(
-                self._spreads[index], shape, self.sources[index].shape, strict=True
-            )
-        )
-        return rows, columns, channels
+        bound = _bound(self._spreads[index], shape, self.sources[index].shape)
+        # Each input takes two slots, and half of the chip is left to the result.
+        crowded = 4 * len(self.sources) * math.prod(bound) > self.config.activation_bytes
+        return self._pixel_reads(index, shape[2]) if crowded and shape[:2] == (1, 1) else bound
+
+    def _read_for_a_pixel(self, index: int, channels: int) -> Shape:
+        """A closer bound, from only those pieces that can meet in so many channels of one pixel."""
+        pieces, size = self._from[index], self.sources[index].shape
+        groups = {tuple(other for other in pieces if _meet(piece, other, channels)) for piece in pieces}
+        bounds = (_bound(_spreads(group, size), (1, 1, channels), size) for group in groups)
+        rows, columns, depth = map(max, zip(*bounds, strict=True))
+        return rows, columns, depth
 
     def rows_read(self, index: int, done: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         first, read = np.full_like(done, self.sources[index].shape[0]), np.zeros_like(done)
@@ -131,6 +136,29 @@ class ArrangeLayer(Layer):
 
 def _job(body: isa.Vector, cost: Cost, rows: bytes = b"") -> Job:
     return Job(lambda: (body, ()), cost, rows)
+
+
+def _meet(a: Piece, b: Piece, channels: int) -> bool:
+    """Whether both may land in one run of so many channels of a pixel."""
+    if a.target[2] - b.target[2] not in range(2 - channels - a.shape[2], channels + b.shape[2] - 1):
+        return False
+    return all(_overlap(*spans) for spans in zip(a.target_ranges[:2], b.target_ranges[:2], strict=True))
+
+
+def _overlap(a: range, b: range) -> bool:
+    return a.start <= b[-1] and b.start <= a[-1] and (a.start - b.start) % math.gcd(a.step, b.step) == 0
+
+
+def _bound(spreads: Sequence[tuple[float, float]], shape: Shape, source: Shape) -> Shape:
+    rows, columns, channels = (
+        min(math.ceil(spread + slope * (wanted - 1)) + 1, size)
+        for (spread, slope), wanted, size in zip(spreads, shape, source, strict=True)
+    )
+    return rows, columns, channels
+
+
+def _spreads(pieces: Sequence[Piece], source: Shape) -> list[tuple[float, float]]:
+    return [_spread(pieces, axis, size) for axis, size in enumerate(source)]
 
 
 def _spread(pieces: Sequence[Piece], axis: int, size: int) -> tuple[float, float]:

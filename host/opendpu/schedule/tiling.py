@@ -76,6 +76,8 @@ class Tiling:
                     if not wanted.size:
                         views.setdefault(index, View(0, Box(range(0), range(0), wanted.channels), 1))
                     elif index not in views or views[index].box != wanted:
+                        if turns == 1 and index in views:
+                            yield [], []  # the task before still has to read the only slot
                         views[index] = View(next(slots[index]), wanted, len(wanted.rows))
                         loads.append(load(name, layer.sources[index], views[index]))
                 rest = [computation(layer, task, list(views.values()), made[layer.output])]
@@ -112,7 +114,7 @@ def _box_slots(layers: Sequence[Layer]) -> int:
 
 
 def _reused(layer: Layer, shape: Shape, part: Shape) -> bool:
-    """Whether one box of the input serves all output channels, and so stays for them."""
+    """Whether all output channels read as large a box as some do. Mostly it is the same box, and stays."""
     deep = (*shape[:2], layer.result.shape[2])
     return part == layer.kernel.shape and layer.read_shape(0, shape, part) == layer.read_shape(0, deep, part)
 

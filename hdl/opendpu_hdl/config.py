@@ -226,6 +226,11 @@ class Config:
         return min(self.max_burst_beats * self.beat_bytes, 4 * KIB)
 
     @property
+    def weight_burst_bytes(self) -> int:
+        """The longest burst of weights. The ring keeps room for one."""
+        return min(self.burst_bytes, self.weight_bytes // 4)
+
+    @property
     def activation_row_bytes(self) -> int:
         """Width of an activation bank. An access at any byte offset may span half of it."""
         return max(self.vector_lanes, 2 * self.reach_bytes, 2 * self.output_lanes, 2 * self.beat_bytes)

@@ -241,6 +241,10 @@ class Graph:
     outputs: tuple[str, ...]
     constants: dict[str, np.ndarray] = field(default_factory=dict)
 
+    def last_reads(self) -> dict[str, int]:
+        """For each tensor that is read, the position of the last operator that reads it."""
+        return {name: position for position, op in enumerate(self.ops) for name in op.inputs}
+
     def op_macs(self, op: Op) -> int:
         """Multiply-accumulates that the operator is defined by; pooling and element-wise have none."""
         if not isinstance(op, Weighted):

@@ -2,7 +2,6 @@
 
 import cocotb
 
-from opendpu_hdl.rtl import weight_buffer
 from opendpu_hdl.rtl.bursts import Client
 
 from .clock import until
@@ -56,7 +55,7 @@ def reader(memory):
 async def feed_weights(block, memory, runs, idle):
     """Plays the DMA to a weight buffer, for runs of (address, bytes)."""
     config, granted = block.config, Sink(block.granted, idle)
-    wanted = [burst for run in runs for burst in bursts(*run, weight_buffer.burst_bytes(config))]
+    wanted = [burst for run in runs for burst in bursts(*run, config.weight_burst_bytes)]
     cocotb.start_soon(send(block.wanted, wanted))
     for _ in wanted:
         await until(lambda: granted.items)

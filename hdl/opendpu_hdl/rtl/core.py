@@ -82,7 +82,7 @@ class Core(wiring.Component):
 
         for name, sink, limit_bytes in (
             ("load", self.load, config.burst_bytes),
-            ("weights", weights.wanted, weight_buffer.burst_bytes(config)),
+            ("weights", weights.wanted, config.weight_burst_bytes),
             ("store", self.store, config.burst_bytes),
         ):
             splitter = add(f"{name}_splitter", Splitter(config, limit_bytes))

@@ -15,10 +15,6 @@ from .plumbing import copy_fields, delay, fire, flow, log2, register, select, sp
 LATENCY = activations.ARRAY_LATENCY
 
 
-def burst_bytes(config: Config) -> int:
-    return min(config.burst_bytes, config.weight_bytes // 4)
-
-
 def signature(config: Config) -> wiring.Signature:
     """The reader's side. A word leaves when `take` meets `available`, and is in `word` `LATENCY` cycles
     later. `level` is the words that have landed and not left, up to 2 cycles ago.
@@ -73,7 +69,7 @@ class WeightBuffer(wiring.Component):
 
         # `roomy` is up to two bursts behind, the one in `granted` and the one before.
         level = delay(m, (reserved[word_bits:] - released)[: len(read)], reset=True, name="level")
-        most = (config.weight_bytes - 2 * burst_bytes(config)) // config.columns - 3
+        most = (config.weight_bytes - 2 * config.weight_burst_bytes) // config.columns - 3
         roomy = delay(m, level <= most, reset=True, name="roomy")
         m.d.sync += self.starving.eq(level <= config.weight_bytes // config.columns // 16)
 

@@ -4,6 +4,7 @@ import collections
 import dataclasses
 import functools
 import itertools
+import math
 from collections.abc import Iterator, Sequence
 
 import numpy as np
@@ -69,14 +70,18 @@ class ArrayLayer(Layer):
                         )
 
     def _cost(self, shape: Shape, part: Shape) -> Cost:
+        """The parts of a kernel share one draining of their sums."""
+        total = self._drained_cost(shape, part)
+        return total._replace(output=total.output // (self.kernel.size // math.prod(part)))
+
+    def _drained_cost(self, shape: Shape, part: Shape) -> Cost:
         total, channels = Cost(), min(shape[2], self._group_outputs)
         filters = self._filter(channels, part, self._op.groups == 1)
         for columns, way in self._folds(shape[:2], range(shape[1]), filters, part):
             total = total.then(
                 self._way_cost(shape[0], len(columns), filters, part, way), shape[2] // channels
             )
-        share = self.kernel.size // (part[0] * part[1] * part[2])
-        return total._replace(output=total.output // share)
+        return total
 
     def _measures(self, part: Shape) -> bool:
         """Whether the array finds the weight term itself, as the compiler does not for this task."""

@@ -7,6 +7,9 @@ from typing import NamedTuple
 
 from ..graph import Shape
 
+# Of every buffer in activation memory.
+BUFFER_ALIGNMENT = 16
+
 
 def ceil_div(value: int, divisor: int) -> int:
     return -(-value // divisor)

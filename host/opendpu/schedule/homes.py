@@ -31,8 +31,7 @@ class Homes:
                 sizes.append(0)
             homes[name] = Home(len(sizes) - 1, round_up(sizes[-1], ALIGNMENT_BYTES))
             sizes[-1] = homes[name].offset + graph.tensors[name].nbytes
-        last_read = {name: position for position, op in enumerate(graph.ops) for name in op.inputs}
-        return cls(graph, last_read, homes, tuple(sizes), {})
+        return cls(graph, graph.last_reads(), homes, tuple(sizes), {})
 
     def __post_init__(self) -> None:
         if (largest := max(self.region_bytes)) > REGION_BYTES:

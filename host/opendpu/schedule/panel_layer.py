@@ -29,11 +29,11 @@ class PanelLayer(ArrayLayer):
                 make, self._piece_cost(piece.box.shape, piece.part.shape, dense, piece.last, interleaved)
             )
 
-    def _cost(self, shape: Shape, part: Shape) -> Cost:
+    def _drained_cost(self, shape: Shape, part: Shape) -> Cost:
         total, price = Cost(), functools.cache(self._piece_cost)
         for piece, interleaved in self._instructions(Task(Box.whole(shape), Box.whole(part))):
             total = total.then(price(piece.box.shape, piece.part.shape, True, piece.last, interleaved))
-        return total._replace(output=total.output // (self.kernel.size // (part[0] * part[1] * part[2])))
+        return total
 
     def _measures(self, part: Shape) -> bool:
         return True
@@ -69,7 +69,7 @@ class PanelLayer(ArrayLayer):
         return groups, (ring_words // groups - self._planes) // config.rows * config.rows
 
     def _piece_cost(self, shape: Shape, part: Shape, dense: bool, last: bool, interleaved: bool) -> Cost:
-        config, filters, count = self.config, self._filter(shape[2], part, dense), self.result.shape[2]
+        config, filters = self.config, self._filter(shape[2], part, dense)
         (cut,) = arrangement.plain(config, filters).cuts
         cost, words = (
             self._priced(cut, filters.runs, shape[0] * shape[1], True, last),
@@ -77,7 +77,7 @@ class PanelLayer(ArrayLayer):
         )
         width, panels = (shape[2], 1) if interleaved else (min(shape[2], config.columns), cost.groups)
         words += self._planes * last
-        runs = (width * words, 1) if self._end_to_end(width) else (width, words, count)
+        runs = self._runs(width, words)
         # The instructions come over the same bus.
         fetched = isa.words(isa.Array, config) + (1 + last) * panels * isa.words(isa.Weights, config)
         bus = panels * bus_cycles(config, *runs) + bus_cycles(config, isa.WORD_BYTES * fetched)
@@ -87,9 +87,11 @@ class PanelLayer(ArrayLayer):
             bus=bus, bus_share=share, engine=cost.engine + GATHER_CYCLES * interleaved, gathers=interleaved
         )
 
-    def _end_to_end(self, width: int) -> bool:
-        """Whether a panel is whole rows of whole words, which come in long bursts."""
-        return width == self.result.shape[2] and width % self.config.columns == 0
+    def _runs(self, width: int, rows: int) -> tuple[int, int, int]:
+        """A panel's run bytes, runs and stride. Whole rows of whole words are one run, in long bursts."""
+        count = self.result.shape[2]
+        end_to_end = width == count and width % self.config.columns == 0
+        return (width * rows, 1, 0) if end_to_end else (width, rows, count)
 
     def _make_in_place(self, task: Task, source: View, result: View, dense: bool, interleaved: bool) -> Made:
         op, columns, channels = self._op, self.config.columns, task.box.channels
@@ -104,8 +106,7 @@ class PanelLayer(ArrayLayer):
         for own in panels:
             parts: list[tuple[str | bytes, range]] = [(self._plane_matrix, range(self._planes))] * task.last
             for matrix, span in [*parts, *((op.inputs[1], span) for span in spans)]:
-                runs = (len(span) * count, 1) if self._end_to_end(len(own)) else (len(own), len(span))
-                stream.append(Panel(matrix, span.start * count + own.start, *runs, count))
+                stream.append(Panel(matrix, span.start * count + own.start, *self._runs(len(own), len(span))))
         return body, stream
 
     @functools.cached_property

@@ -15,7 +15,7 @@ from ..graph import Graph
 from .cascade import Cascade, Stream
 from .costs import COMPUTE_LATENCY, TRANSFER_LATENCY, Cost, bus_cycles, pipelined
 from .engines import balanced
-from .geometry import round_up
+from .geometry import BUFFER_ALIGNMENT, round_up
 from .layer import Layer
 from .stripes import MOST_CHUNKED_STEPS
 from .tiling import Tiling, tilings
@@ -29,7 +29,6 @@ MAX_KEPT_LAYERS = 12
 STEP_COUNTS = (1, 2, 3, 4, 5, 7, 10, 14, 19, 28, 38, 56, 80, 112, 160, 224, 320, 448, 640, 1024, 2048, 4096)
 # Once stripes are this small and fit, smaller ones only add overhead.
 SMALL_STRIPE_BYTES = 256
-BUFFER_ALIGNMENT = 16
 # A layer that a cascade runs within this factor of its engine's time is not worth tiling.
 GOOD_ENOUGH = 1.04
 # How many plans are remembered for the same layers.
@@ -51,7 +50,7 @@ class Partitioner:
     def __init__(self, graph: Graph, layers: Sequence[Layer]) -> None:
         self._graph, self._layers, self._config = graph, layers, layers[0].config
         self._balanced = balanced(graph, layers)
-        self._last_read = {name: position for position, layer in enumerate(layers) for name in layer.inputs}
+        self._last_read = graph.last_reads()
         # The tensors that may stay on chip across the cut before each layer.
         self._crossing: list[set[str]] = [set() for _ in range(len(layers) + 1)]
         for position, layer in enumerate(layers):

@@ -9,8 +9,7 @@ from opendpu_hdl.isa import Opcode
 
 from ..graph import Graph
 from .cascade import Cascade
-from .geometry import Box, View, gaps, round_up
-from .partition import BUFFER_ALIGNMENT
+from .geometry import BUFFER_ALIGNMENT, Box, View, gaps, round_up
 from .stripes import Links
 
 # What a cascade's first layer is taken to lose if it must wait for the memory of the one before.

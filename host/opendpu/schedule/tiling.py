@@ -12,11 +12,10 @@ from opendpu_hdl import isa
 from ..graph import Shape, Tensor
 from .assembler import Assembler
 from .costs import COMPUTE_LATENCY, INSTRUCTION_GAP, TRANSFER_LATENCY, Cost, bus_cycles
-from .geometry import Box, View, ceil_div, chunks, round_up
+from .geometry import BUFFER_ALIGNMENT, Box, View, ceil_div, chunks, round_up
 from .layer import Layer, Task
 from .work import Work, computation, transfer
 
-SLOT_ALIGNMENT = 16
 # How many ever finer cuts of the kernel are tried after the first that fits.
 FINER_PARTS = 4
 
@@ -168,7 +167,7 @@ def _shapes(layers: Sequence[Layer], part: Shape) -> Iterator[Shape]:
 
 def _slot_bytes(layer: Layer, shape: Shape, part: Shape) -> list[int]:
     sizes = [math.prod(layer.read_shape(index, shape, part)) for index in range(len(layer.inputs))]
-    return [round_up(size, SLOT_ALIGNMENT) for size in (*sizes, math.prod(shape) * layer.result.item_bytes)]
+    return [round_up(size, BUFFER_ALIGNMENT) for size in (*sizes, math.prod(shape) * layer.result.item_bytes)]
 
 
 def _box_cycles(layer: Layer, tensor: Tensor, shape: Shape) -> int:

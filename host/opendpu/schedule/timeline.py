@@ -59,7 +59,7 @@ class Timeline:
         self._draining: list[tuple[float, tuple[float, ...]]] = []
         # The bytes of weights that a cycle of the bus brings.
         self._weight_rate, self._bus_share = config.beat_bytes / memory_of(config).beat_cycles, 1.0
-        self._ring_bytes = config.weight_bytes - min(config.burst_bytes, config.weight_bytes // 4)
+        self._ring_bytes = config.weight_bytes - config.weight_burst_bytes
         # Weights are urgent below a level, but the job's first load is under way before they are asked for.
         self._weights = self._urgent_bytes = 0.0
         self._store_duty = 2 * self._weight_rate / config.activation_row_bytes

@@ -4,7 +4,7 @@ import random
 
 import cocotb
 
-from opendpu_hdl.rtl import axi
+from opendpu_hdl.rtl import axi, write_port
 from opendpu_hdl.rtl.shared_port import SharedPort
 
 from .bench import Bench
@@ -141,6 +141,19 @@ async def a_core_that_stops_dead_holds_up_no_other(block):
     dead.beats.stall = 0
     await together(send(dead.writer.w, beats[-1:]), dead.answers.take(1))
     await reading
+    memory.check()
+
+
+@bench.test
+async def write_data_waits_for_no_answer_to_another_burst(block):
+    memory, masters = set_up(block, stall=0)
+    memory.stuck = {"b"}
+    bursts = [[(at, 1) for at, _ in each.whole_bursts(write_port.MOST_OPEN)] for each in masters]
+    task = cocotb.start_soon(together(*map(Master.write, masters, bursts)))
+    await tick(3 * write_port.MOST_OPEN * len(masters))
+    assert len(memory.transfers["w"]) == len(memory.transfers["aw"]) == write_port.MOST_OPEN * len(masters)
+    memory.stuck = set()
+    await task
     memory.check()
 
 

@@ -63,7 +63,8 @@ class Fifo(wiring.Component):
         m, depth = Module(), self._depth
         m.submodules.ram = cells = ram(self._width, depth)
         writer, reader = cells.write_port(), cells.read_port()
-        head, tail, reading = Signal.like(reader.addr), Signal.like(reader.addr), Signal()
+        head, tail = (Signal.like(reader.addr, name=name) for name in ("head", "tail"))
+        reading = Signal()
         stored = credit_counter(m, depth, start=0, take=reading, give=fire(self.i))
         moving = self.o.ready | ~self.o.valid
         m.d.comb += [

@@ -42,7 +42,7 @@ def _widened(m: Module, config: Config, burst: Wire) -> Wire:
 
 def _lane(m: Module, config: Config, first_lane: Wire, beats: Wire) -> tuple[Wire, Wire]:
     """Where the current one of a core's `beats` lies in a beat of the port, and whether it ends that."""
-    lane, sent = Signal(_lane_bits(config)), Signal(_lane_bits(config))
+    lane, sent = (Signal(_lane_bits(config), name=name) for name in ("lane", "sent"))
     m.d.comb += lane.eq(first_lane + sent & config.axi_width_factor - 1)
     with m.If(fire(beats)):
         m.d.sync += sent.eq(Mux(beats.p.last, 0, sent + 1))
@@ -78,7 +78,7 @@ class ReadLink(wiring.Component):
 
         wanted, room, reserving = (
             register(port.ar.p.shape(), "wanted"),
-            Signal(range(depth + 1), init=depth),
+            Signal(range(depth + 1), init=depth, name="room"),
             Signal(),
         )
         m.d.comb += [

@@ -84,7 +84,9 @@ class SharedPort(wiring.Component):
         open_bursts = write_port.OPEN_BURSTS
         writing = self._arbitrate(m, "write", [each.aw for each in writers], write.aw, open_bursts)
         m.submodules.data = data = Skid(write.w.p.shape())
-        m.submodules.unanswered = unanswered = Fifo(writing.p.shape(), 1 << log2(open_bursts * len(writers)))
+        # Room for all that can be open: AXI lets no burst's data wait for the answer to another.
+        depth = 1 << log2(write_port.MOST_OPEN * len(writers))
+        m.submodules.unanswered = unanswered = Fifo(writing.p.shape(), depth)
         join(m, data.o, write.w)
         for core, writer in enumerate(writers):
             with m.If(writing.valid & unanswered.i.ready & (writing.p == core)):

@@ -13,6 +13,8 @@ from .bursts import burst_layout
 from .plumbing import delay, fire, join, log2, select, split, zero_extend
 
 OPEN_BURSTS = 16
+# One more is in the queue's output register.
+MOST_OPEN = OPEN_BURSTS + 1
 
 
 def chunk_bytes(config: Config) -> int:

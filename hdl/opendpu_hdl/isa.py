@@ -3,11 +3,13 @@
 A program is a list of instructions, each of 32-bit little-endian words: a header of four, then the
 fields in the order declared, from bit 0 up. Header word n holds, in its low 24 bits, how many
 instructions of queue `WAITED[n]` must have finished before this one starts. The top byte of word 0
-is the opcode; the other top bytes are zero. Field widths follow the configuration.
+is the opcode; the other top bytes are zero. Field widths follow the configuration, and `rules` says
+which of their values are legal.
 """
 
 import enum
 import functools
+import operator
 import typing
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
@@ -25,6 +27,7 @@ BIAS_PLANES = 4
 SCALE_PLANES = 5
 # The shift plane holds MAX_LEFT_SHIFT less the shift.
 MAX_LEFT_SHIFT = 9
+MAX_PLANES = BIAS_PLANES + 2 * SCALE_PLANES
 
 
 class Opcode(enum.IntEnum):
@@ -246,6 +249,14 @@ class Field(NamedTuple):
     group: type | None  # the class of a nested group of fields
 
 
+class Rule(NamedTuple):
+    """`holds` takes the values of `fields`, as numbers or as signals, and tells whether they are legal."""
+
+    fields: tuple[str, ...]
+    holds: Callable[..., Any]
+    demand: str
+
+
 class DecodeError(ValueError):
     """Bytes that are no instruction."""
 
@@ -281,6 +292,91 @@ def skips(config: Config) -> range:
 
 
 @functools.cache
+def rules(kind: type, config: Config) -> tuple[Rule, ...]:
+    """What the encoder, the decoder and the IP all demand of an instruction. With these, every loop ends.
+
+    The IP checks each in one cycle, and keeps the words from its first field to its last. So limits on
+    products of fields are not among them.
+    """
+    found = []
+
+    def rule(names: str, holds: Callable[..., Any], demand: str) -> None:
+        found.append(Rule(tuple(names.split()), holds, demand))
+
+    def counts(names: str) -> None:
+        for name in names.split():
+            rule(name, lambda count: count != 0, "it must be 1 or more")
+
+    def at_most(name: str, most: int) -> None:
+        rule(name, lambda value: value <= most, f"it must be {most} at most")
+
+    if kind in (Array, Vector):
+        counts("window.kernel_rows window.kernel_columns output.rows output.columns output.channels")
+        at_most("output.planes", MAX_PLANES)
+        rule("output.minimum output.maximum", operator.le, "the minimum must not be the larger")
+    else:
+        counts("span.run_bytes span.runs")
+    if kind is Load:
+        at_most("target", int(max(Target)))
+    if kind is Array:
+        counts("run_bytes")
+        at_most("interleave", MAX_INTERLEAVE)
+        third = config.weight_bytes // config.columns // 3
+        rule(
+            "interleave stream_words",
+            lambda groups, words: (groups == 0) | ((words != 0) & (words <= third)),
+            f"an interleaved stream must have 1 to {third} words",
+        )
+    if kind is Array and config.array_blocks > 1:
+        at_most("split", config.array_blocks.bit_length() - 1)
+        plain, bits = config.tiers - 1, offset_bits(config)
+        tiered, furthest = plain_offsets(config, plain), config.reach_bytes - config.block_rows
+        rule(
+            "split offsets whole_tiles",
+            lambda split, offsets, whole: (whole != 0) | ((split == plain) & (offsets == tiered)),
+            "this shape of the array needs whole tiles",
+        )
+        for block in range(config.array_blocks):
+            rule(
+                "offsets",
+                lambda offsets, at=block * bits: (offsets >> at & (1 << bits) - 1) <= furthest,
+                f"block {block} must start at byte {furthest} at most",
+            )
+    if kind is Vector:
+        counts("lanes")
+        at_most("lanes", config.vector_lanes)
+        at_most("mode", int(max(Mode)))
+        rule(
+            "mode lanes",
+            lambda mode, lanes: (mode != Mode.LOOKUP) | (lanes <= config.table_lanes),
+            f"LOOKUP has {config.table_lanes} lanes at most",
+        )
+        rule(
+            "mode weight_zero_point",
+            lambda mode, zero: ((mode != Mode.MAXIMUM) & (mode != Mode.MINIMUM)) | (zero == -1),
+            "MAXIMUM and MINIMUM need a zero point of -1",
+        )
+        rule(
+            "output.planes output.resume",
+            lambda planes, resume: (planes == 0) | (resume == 0),
+            "planes pass through the lanes, and would replace the held sum",
+        )
+    if kind is Vector and config.array_blocks > 1:
+        at_most("skip", max(skips(config), default=0))
+    return tuple(found)
+
+
+def broken_rule(body: Any, config: Config) -> str | None:
+    """What is illegal about an instruction, if anything."""
+    for names, holds, demand in rules(body.__class__, config):
+        values = [operator.attrgetter(name)(body) for name in names]
+        if not holds(*values):
+            given = " and ".join(f"{name} is {value:d}" for name, value in zip(names, values, strict=True))
+            return f"{body.opcode.name}'s {given}; {demand}"
+    return None
+
+
+@functools.cache
 def fields(kind: type, config: Config) -> tuple[Field, ...]:
     found = []
     for name, hint in typing.get_type_hints(kind, include_extras=True).items():
@@ -301,6 +397,8 @@ def encode(instruction: Instruction, config: Config) -> bytes:
     body, waits = instruction
     if not all(0 <= count < 1 << COUNT_BITS for count in waits):
         raise ValueError(f"waits {waits} do not fit {COUNT_BITS} bits")
+    if problem := broken_rule(body, config):
+        raise ValueError(problem)
     header = sum(count << 32 * n for n, count in enumerate(waits)) | body.opcode << COUNT_BITS
     value = header | pack(body, config) << 32 * len(WAITED)
     return value.to_bytes(WORD_BYTES * words(type(body), config), "little")
@@ -318,8 +416,10 @@ def decode(program: bytes, config: Config) -> Iterator[Instruction]:
         if end > len(program):
             raise DecodeError(f"the instruction at byte {at} is cut short")
         waits = tuple(int.from_bytes(header[n : n + 3], "little") for n in range(0, len(header), 4))
-        body = int.from_bytes(program[at + len(header) : end], "little")
-        yield Instruction(_unpack(kind, body, config), waits)
+        body = _unpack(kind, int.from_bytes(program[at + len(header) : end], "little"), config)
+        if problem := broken_rule(body, config):
+            raise DecodeError(f"at byte {at}, {problem}")
+        yield Instruction(body, waits)
         at = end
 
 

@@ -14,6 +14,8 @@ CORE_STRIDE = 0x200
 BASES = 8
 PAGE_BYTES = 4096
 DEFAULT_TIMEOUT_CYCLES = 1 << 24
+# A job also fails if no instruction finishes in this many times TIMEOUT cycles.
+OVERDUE_FACTOR = 256
 
 
 class Control(enum.IntFlag):
@@ -76,7 +78,13 @@ _MAP = [
     Register("STATUS", 0x0C, "r", "BUSY during a job; then DONE, with ERROR if it failed."),
     Register("IRQ_ENABLE", 0x10, "rw", "With bit 0 set, DONE holds `irq` high."),
     Register("PROGRAM_BYTES", 0x14, "rw", "Length of the instructions, which start at BASE0."),
-    Register("TIMEOUT", 0x18, "rw", "Cycles without progress after which a job fails."),
+    Register(
+        "TIMEOUT",
+        0x18,
+        "rw",
+        f"A job fails after this many cycles without progress, or {OVERDUE_FACTOR} times as many in which no "
+        "instruction finishes.",
+    ),
     Register("FAULT", 0x1C, "r", "Why the last job failed."),
     Register("FAULT_QUEUE", 0x20, "r", "Opcode of the queue that failed, or 0 for the sequencer."),
     Register(

@@ -1,6 +1,6 @@
 """A job's life, with the core and the bus ports played by the bench."""
 
-from opendpu_hdl.registers import Control, Fault, Status
+from opendpu_hdl.registers import OVERDUE_FACTOR, Control, Fault, Status
 from opendpu_hdl.rtl.job_control import SETTLE_CYCLES, JobControl
 
 from .bench import Bench
@@ -87,6 +87,21 @@ async def progress_holds_off_the_watchdog(block):
         await tick(TIMEOUT - 1)
     assert TIMEOUT < await until(lambda: not block.running.value) - last < TIMEOUT + SOON
     await settles_to(block, Status.BUSY | FAILED, Fault.TIMEOUT)
+    block.idle.value = 1
+    await settles_to(block, FAILED, Fault.TIMEOUT)
+
+
+@bench.test
+async def endless_progress_is_a_timeout_too(block):
+    await start(block)
+    block.timeout.value, block.progress.value = 3, 1
+    for _ in range(2):
+        await tick(3 * OVERDUE_FACTOR - SOON)
+        await pulse(block.retired)
+    last = now()
+    assert 0 < await until(lambda: not block.running.value) - last - 3 * OVERDUE_FACTOR < SOON
+    # The bus is alive, so the job ends only when it has wound down.
+    await settles_to(block, Status.BUSY, Fault.TIMEOUT)
     block.idle.value = 1
     await settles_to(block, FAILED, Fault.TIMEOUT)
 

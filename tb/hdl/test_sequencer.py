@@ -11,6 +11,7 @@ from opendpu_hdl import isa
 from opendpu_hdl.isa import WAITED, Opcode
 from opendpu_hdl.registers import Fault
 from opendpu_hdl.rtl.sequencer import QUEUE_WORDS, Sequencer
+from tb import instructions
 
 from .bench import Bench
 from .clock import now, reset, tick, until
@@ -23,27 +24,18 @@ bench = Bench(Sequencer, "tiny")
 test_sequencer = bench.pytest_test()
 
 
-def random_fields(kind, config):
-    values = {}
-    for name, width, signed, group in isa.fields(kind, config):
-        values[name] = (
-            random_fields(group, config) if group else random.getrandbits(width) - (signed << width >> 1)
-        )
-    return kind(**values)
-
-
 def random_program(config, opcodes, *, waiting=True):
     program, given = [], Counter()
     for opcode in opcodes:
         waits = (random.choice([0, given[queue], random.randint(0, given[queue])]) for queue in WAITED)
-        body = random_fields(isa.BODIES[opcode], config)
+        body = instructions.legal(random, isa.BODIES[opcode], config)
         program.append(isa.Instruction(body, tuple(count * waiting for count in waits)))
         given[opcode] += 1
     return program
 
 
 def words(config, *program):
-    return np.frombuffer(b"".join(isa.encode(each, config) for each in program), "<u4").tolist()
+    return np.frombuffer(b"".join(instructions.unchecked(each, config) for each in program), "<u4").tolist()
 
 
 class Engines:
@@ -125,6 +117,34 @@ async def illegal_headers(block):
 
 
 @bench.test
+async def an_instruction_with_an_illegal_field_never_starts(block):
+    engines = Engines(block, stall=0, speed=1)
+    for kind, name, value in [
+        (isa.Weights, "span.run_bytes", 0),
+        (isa.Load, "target", 3),
+        (isa.Array, "interleave", 9),
+        (isa.Vector, "lanes", 0),
+    ]:
+        body = instructions.changed(instructions.legal(random, kind, block.config), name, value)
+        for ending in (False, True):
+            bad = words(block.config, isa.Instruction(body))
+            await check_fault(block, engines, bad, Fault.ILLEGAL_INSTRUCTION, ending=ending)
+
+
+@bench.test
+async def skimming_counts_instructions_past_a_full_queue(block):
+    engines, count = Engines(block, stall=1, speed=1), QUEUE_WORDS // isa.words(isa.Load, block.config) + 8
+    program = random_program(block.config, [Opcode.LOAD] * count + [Opcode.STORE] * 2, waiting=False)
+    sending = cocotb.start_soon(send(block.words, words(block.config, *program)[:-1]))
+    await tick(QUEUE_WORDS + 100)
+    block.skimming.value, engines.started[Opcode.STORE].stall = 1, 0
+    await sending
+    await tick(20)
+    assert (block.index.value, block.fault.value) == (count + 1, Fault.NONE)
+    assert not engines.started[Opcode.STORE].items
+
+
+@bench.test
 async def a_program_that_ends_within_an_instruction(block):
     engines = Engines(block, stall=0, speed=1)
     whole = words(block.config, *random_program(block.config, [Opcode.ARRAY]))
@@ -136,7 +156,7 @@ async def a_program_that_ends_within_an_instruction(block):
 async def waits_for_later_instructions(block):
     engines = Engines(block, stall=0, speed=1)
     # WEIGHTS is the shortest instruction, and so leaves the check the least time.
-    body = random_fields(isa.Weights, block.config)
+    body = instructions.legal(random, isa.Weights, block.config)
     for waits in [(3, 0, 0, 0), (2, 2, 0, 0), (0, 0, 2, 0), (2, 1, 1, 2), (0, 0, 0, 2**23)]:
         bad = words(block.config, isa.Instruction(body, waits))
         await check_fault(block, engines, bad, Fault.UNMET_DEPENDENCY)

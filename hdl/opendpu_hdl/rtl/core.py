@@ -22,6 +22,8 @@ from .vector_engine import VectorEngine
 from .write_port import chunk_bytes
 
 EVENTS = ("array_cycles", "weight_stalls", "output_stalls", "bank_stalls", "vector_cycles")
+# From the fetcher's `empty` until the sequencer's `index` and `fault` are true of the last word.
+SKIM_CYCLES = 4
 
 
 class Core(wiring.Component):
@@ -29,6 +31,8 @@ class Core(wiring.Component):
 
     Each block is reset a cycle after `stopping`, through a register of its own.
     Its bursts go to the read port and the write port, which outlive its reset.
+    After `fetch_failed` it counts the words that did come; once `skimmed`, `index` names the instruction
+    that lacks one.
     """
 
     def __init__(self, config: Config) -> None:
@@ -46,11 +50,14 @@ class Core(wiring.Component):
                 "orders": In(stream.Signature(tag_layout(config))),
                 "chunks": Out(stream.Signature(8 * chunk_bytes(config))),
                 "stored": In(1),
+                "fetch_failed": In(1),
+                "skimmed": Out(1),
                 "done": Out(1),
                 "fault": Out(Fault),
                 "index": Out(COUNT_BITS),
                 "finished": Out(COUNT_BITS).array(len(Opcode)),
                 "progress": Out(1),
+                "retired": Out(1),  # an instruction has finished
                 **dict.fromkeys(EVENTS, Out(1)),
             }
         )
@@ -137,11 +144,15 @@ class Core(wiring.Component):
             output.array_done,
             output.vector_done,
         )
+        skimming = delay(m, self.fetch_failed, name="skimming")
         events = (array.active, array.weight_stall, array.output_stall, array.bank_stall, vector.active)
         m.d.comb += [
             fetcher.base.eq(self.bases[0]),
             fetcher.program_words.eq(self.program_words),
             sequencer.ended.eq(fetcher.ended),
+            sequencer.skimming.eq(skimming),
+            self.skimmed.eq(delay(m, skimming & fetcher.empty, SKIM_CYCLES, name="skimmed")),
+            self.retired.eq(delay(m, delay(m, sequencer.finishing).any(), name="retired")),
             sequencer.finishing.eq(Cat(*finishing, self.stored)),
             self.weights_urgent.eq(weights.starving),
             array.read_data.eq(memory.array_data),

@@ -16,7 +16,8 @@ OPEN_BURSTS = 2
 class Fetcher(wiring.Component):
     """From the end of its reset, gives the `program_words` words at `base`, which is beat-aligned.
 
-    It asks only for what its buffer has room for, so `beats` never stall. `ended` follows the last word.
+    It asks only for what its buffer has room for, so `beats` never stall. `ended` follows the last word,
+    and `empty` says that it holds none.
     Throughput: 1 word a cycle.
     """
 
@@ -30,6 +31,7 @@ class Fetcher(wiring.Component):
                 "beats": In(flow(beat_layout(config))),
                 "words": Out(stream.Signature(32)),
                 "ended": Out(1),
+                "empty": Out(1),
             }
         )
 
@@ -48,6 +50,7 @@ class Fetcher(wiring.Component):
 
         begun, drained = Signal(), Signal()
         m.d.sync += [begun.eq(1), self.ended.eq(drained & ~out.o.valid)]
+        m.d.sync += self.empty.eq(buffer.empty & ~out.o.valid)
         with m.If(~begun):
             m.d.sync += [splitter.i.valid.eq(self.program_words != 0), drained.eq(self.program_words == 0)]
         with m.Else():

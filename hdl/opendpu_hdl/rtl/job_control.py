@@ -5,8 +5,8 @@ from amaranth.lib import data, wiring
 from amaranth.lib.wiring import In, Out
 
 from ..isa import COUNT_BITS
-from ..registers import Control, Fault, Status
-from .plumbing import Wire, delay
+from ..registers import OVERDUE_FACTOR, Control, Fault, Status
+from .plumbing import Wire, delay, log2
 
 # Cycles for `running` to reach the ports, and for their `idle` to be true of that.
 SETTLE_CYCLES = 7
@@ -21,6 +21,9 @@ class Failure(data.Struct):
 class JobControl(wiring.Component):
     """The core runs only while `running`; otherwise it is in reset and the bus ports wind down.
 
+    The watchdog ends a job after `timeout` cycles without `progress`, or `OVERDUE_FACTOR` times as many in
+    which no instruction has `retired`.
+
     A job stays busy until the bus is `idle`. If the bus never answers, the watchdog still ends the job
     with an error, and BUSY stays.
     """
@@ -28,6 +31,7 @@ class JobControl(wiring.Component):
     control: In(len(Control))
     timeout: In(32)
     progress: In(1)
+    retired: In(1)
     finished: In(1)
     failure: In(Failure)
     idle: In(1)
@@ -49,6 +53,12 @@ class JobControl(wiring.Component):
         with m.If(delay(m, self.progress | ~busy)):
             m.d.sync += [quiet.eq(0), expired.eq(0)]
 
+        # An instruction's loops all end, but damaged counts could make that take years.
+        waited, overdue = Signal(len(self.timeout) + log2(OVERDUE_FACTOR)), Signal()
+        m.d.sync += [waited.eq(waited + 1), overdue.eq(waited[log2(OVERDUE_FACTOR) :] == self.timeout)]
+        with m.If(delay(m, self.retired | ~self.running)):
+            m.d.sync += waited.eq(0)
+
         def end(fault: Wire) -> None:
             m.d.sync += [self.running.eq(0), announce.eq(1), self.report.fault.eq(fault)]
 
@@ -68,11 +78,11 @@ class JobControl(wiring.Component):
                 end(self.failure.fault)
             with m.Elif(self.finished):
                 end(Fault.NONE)
-            with m.Elif(expired):
+            with m.Elif(expired | overdue):
                 end(Fault.TIMEOUT)
         with m.Elif(settling == 0):
             with m.If(self.idle):
                 m.d.sync += busy.eq(0)
-            with m.If(announce & (self.idle | expired | (self.report.fault == Fault.TIMEOUT))):
+            with m.If(announce & (self.idle | expired)):
                 m.d.sync += [announce.eq(0), done.eq(1), error.eq(self.report.fault != Fault.NONE)]
         return m

@@ -65,6 +65,7 @@ class Shell:
             control.control.eq(registers.control),
             control.timeout.eq(registers.timeout),
             control.progress.eq(core.progress | read_beat | write_beat),
+            control.retired.eq(core.retired),
             control.finished.eq(core.done),
             control.failure.eq(self._failure(m, core)),
             control.idle.eq(reader.idle & writer.idle),
@@ -103,7 +104,12 @@ class Shell:
         blame(core.fault, None)
         with m.If(write_fault != Fault.NONE):
             blame(write_fault, Opcode.STORE)
-        for client, queue in zip(Client, (None, Opcode.LOAD, Opcode.WEIGHTS), strict=True):
-            with m.If((read_fault != Fault.NONE) & (reader.fault_client == client)):
-                blame(read_fault, queue)
+        with m.If(read_fault != Fault.NONE):
+            with m.If(reader.fault_client == Client.LOAD):
+                blame(read_fault, Opcode.LOAD)
+            with m.Elif(reader.fault_client == Client.WEIGHTS):
+                blame(read_fault, Opcode.WEIGHTS)
+            with m.Elif(core.skimmed):
+                blame(read_fault, None)
+        m.d.sync += core.fetch_failed.eq((read_fault != Fault.NONE) & (reader.fault_client == Client.FETCH))
         return failure

@@ -8,7 +8,7 @@ from numpy.lib.stride_tricks import sliding_window_view
 
 from opendpu_hdl import isa
 from opendpu_hdl.config import LANE_BYTES, TABLE_ROWS, Config
-from opendpu_hdl.isa import BIAS_PLANES, MAX_LEFT_SHIFT, SCALE_PLANES, Mode, Target
+from opendpu_hdl.isa import BIAS_PLANES, MAX_LEFT_SHIFT, Mode, Target
 
 from ..fixedpoint import requantize
 from ..graph import Requant, Scale
@@ -23,7 +23,8 @@ class Bus(Protocol):
 
 
 class Machine:
-    """Runs one instruction at a time. Raises ValueError for one that the hardware would get wrong."""
+    """Runs one instruction at a time. Raises ValueError for one that keeps `isa.rules`, and that the
+    hardware would still get wrong."""
 
     def __init__(self, config: Config) -> None:
         self._config = config
@@ -32,9 +33,7 @@ class Machine:
         self._activations = self._unwrapped[: config.activation_bytes]
         self._constants = np.zeros((config.constant_rows, config.constant_row_bytes), np.int8)
         lanes = {isa.Array: config.sum_columns, isa.Vector: config.vector_lanes}
-        self._planes = {
-            kind: np.zeros((BIAS_PLANES + 2 * SCALE_PLANES, count), np.int8) for kind, count in lanes.items()
-        }
+        self._planes = {kind: np.zeros((isa.MAX_PLANES, count), np.int8) for kind, count in lanes.items()}
         self._held: dict[type, np.ndarray] = {}
 
     def execute(self, body: isa.Body, bus: Bus, stream: Sequence[isa.Span] = ()) -> None:
@@ -64,7 +63,7 @@ class Machine:
 
     def _array(self, body: isa.Array, words: np.ndarray) -> None:
         config, output = self._config, body.output
-        depth, lanes = isa.pass_shape(config, body.split)
+        _, lanes = isa.pass_shape(config, body.split)
         count, pixels = -(-output.channels // lanes), output.rows * output.columns
         plane_words = -(-lanes // config.columns)
         if pixels * plane_words * (count if output.hold or output.resume else 1) > config.accumulator_depth:
@@ -78,11 +77,9 @@ class Machine:
 
         if body.whole_tiles:
             sums = self._block_sums(body, weights)
-        elif (depth, body.offsets) == (config.rows, isa.plain_offsets(config, body.split)):
+        else:
             x = self._taps(body.window, output, body.run_bytes)
             sums = _products(body, x, weights.swapaxes(0, 1))
-        else:
-            raise ValueError("this shape of the array needs whole tiles")
         planes = planes.swapaxes(0, 1).reshape(output.planes, count * lanes)
         self._finish(body, sums.reshape(pixels, -1)[:, : output.channels], planes, lanes)
 
@@ -95,8 +92,6 @@ class Machine:
         tiles = words.reshape(len(words), -1, config.tiers, config.block_rows, across, config.block_columns)
         sums = np.zeros((len(x), len(words), places, config.block_columns), np.int32)
         for block, offset in enumerate(isa.unpack_offsets(config, body.offsets)):
-            if offset + config.block_rows > config.reach_bytes:
-                raise ValueError(f"block {block} reads beyond the array's reach")
             own = x.take((offset + starts[:, None] + np.arange(config.block_rows)).ravel(), 2)
             weights = tiles[:, :, block // across, :, block % across].transpose(1, 2, 0, 3)
             sums[:, :, block % places] += _products(body, own, weights.reshape(-1, *weights.shape[2:]))
@@ -106,16 +101,15 @@ class Machine:
         config, window, output, lanes = self._config, body.window, body.output, body.lanes
         misaligned = any(at % LANE_BYTES for at in self._addresses(body))
         most = config.table_lanes if body.mode == Mode.LOOKUP else config.vector_lanes
-        if lanes > min(most, config.activation_row_bytes - LANE_BYTES * misaligned):
-            raise ValueError(f"{lanes} lanes are too many for this mode and alignment")
-
-        if output.resume and output.planes:
-            raise ValueError("planes pass through the lanes, and would replace the held sum")
+        if lanes > config.activation_row_bytes - LANE_BYTES * misaligned:
+            raise ValueError(f"{lanes} lanes are too many for this alignment")
+        if output.resume and (output.rows * output.columns > 1 or output.channels > lanes):
+            raise ValueError("the lanes hold only one pixel of one group")
 
         picked = np.arange(output.channels)
         if body.skip:
             picked += picked >> body.skip + 1 << body.skip + 1
-            if body.skip not in isa.skips(config) or picked[-1] >= most or output.channels > lanes:
+            if picked[-1] >= most or output.channels > lanes:
                 raise ValueError("the pixels to skip among are too wide")
         x = self._taps(window, output, picked[-1] + 1, broadcast=bool(body.broadcast))
         x = x.take(picked, 2) if body.skip else x

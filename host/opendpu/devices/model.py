@@ -1,6 +1,8 @@
 """The `model` device: the IP's registers and instructions in NumPy. The same bytes, but no cycles."""
 
+import contextlib
 import functools
+import math
 import threading
 from collections import Counter
 from dataclasses import dataclass
@@ -9,7 +11,7 @@ import numpy as np
 
 from opendpu_hdl import isa, registers
 from opendpu_hdl.config import Config
-from opendpu_hdl.registers import CORE_STRIDE, PAGE_BYTES, REGISTERS, Control, Fault, Status
+from opendpu_hdl.registers import CORE_STRIDE, OVERDUE_FACTOR, PAGE_BYTES, REGISTERS, Control, Fault, Status
 
 from ..errors import DeviceError, InvalidError
 from .hosted_memory import DEFAULT_MEMORY_BYTES, HostedMemory
@@ -50,6 +52,20 @@ def steps(program: bytes, config: Config) -> list[Step]:
     return found
 
 
+def least_cycles(body: isa.Body, config: Config) -> int:
+    """The IP takes a cycle at least for each beat, and for each tap."""
+    if not isinstance(body, isa.Array | isa.Vector):
+        return body.span.runs * -(-body.span.run_bytes // config.beat_bytes)
+    window, output = body.window, body.output
+    if isinstance(body, isa.Array):
+        depth, lanes = isa.pass_shape(config, body.split)
+        passes = -(-body.run_bytes // depth)
+    else:
+        passes, lanes = 1, body.lanes
+    groups = -(-output.channels // lanes)
+    return math.prod((groups, output.rows, output.columns, window.kernel_rows, window.kernel_columns, passes))
+
+
 class ModelDevice(HostedMemory):
     """Runs a job's instructions in the program's order, within the write that starts it.
 
@@ -75,7 +91,7 @@ class ModelDevice(HostedMemory):
                 TIMEOUT=registers.DEFAULT_TIMEOUT_CYCLES,
                 WINDOW_START=PAGE_BYTES,
             )
-        self._moved_bytes = 0
+        self._moved_bytes = self._moved_spans = 0
 
     def read_register(self, offset: int) -> int:
         core, offset = divmod(offset, CORE_STRIDE)
@@ -112,6 +128,7 @@ class ModelDevice(HostedMemory):
         beat = self._config.beat_bytes
         skipped = (start + span.stride_bytes * np.arange(span.runs)) % beat
         self._moved_bytes += int((-(-(skipped + span.run_bytes) // beat)).sum()) * beat
+        self._moved_spans += 1
         shape = (span.runs, span.run_bytes)
         return np.ndarray(shape, np.int8, memory, 0, (span.stride_bytes, 1))
 
@@ -127,22 +144,40 @@ class ModelDevice(HostedMemory):
         moved: Counter[bool] = Counter()
         self._set(FAULT=Fault.NONE, FAULT_QUEUE=0, FAULT_INDEX=0, STATUS=Status.DONE)
         self._moved_bytes, queue = 0, 0
+        overdue = OVERDUE_FACTOR * self._get("TIMEOUT")
         try:
-            length = self._get("PROGRAM_BYTES") // isa.WORD_BYTES * isa.WORD_BYTES
-            program = self.runs(isa.Span(base=0, offset=0, run_bytes=length)).tobytes() if length else b""
-            for step in self.order(steps(program, self._config)):
-                queue = isa.Opcode.WEIGHTS if step.stream else step.body.opcode
+            for step in self.order(steps(self._fetch(), self._config)):
+                starved = isinstance(step.body, isa.Array) and not step.stream
+                if starved or least_cycles(step.body, self._config) > overdue:
+                    queue = 0
+                    raise JobFault(Fault.TIMEOUT)
+                queue, self._moved_spans = isa.Opcode.WEIGHTS if step.stream else step.body.opcode, 0
                 self.execute(step)
                 done[queue] += len(step.stream) or 1
                 moved[queue == isa.Opcode.STORE] += self._moved_bytes
                 self._moved_bytes = 0
         except JobFault as failure:
             fault, _, index = failure.args
-            self._set(FAULT=fault, FAULT_QUEUE=queue, FAULT_INDEX=done[queue] if queue else index)
-            self._set(STATUS=Status.DONE | Status.ERROR)
-        except (ValueError, TypeError, IndexError, KeyError) as error:
+            index = done[queue] + self._moved_spans if queue else index
+            self._set(FAULT=fault, FAULT_QUEUE=queue, FAULT_INDEX=index, STATUS=Status.DONE | Status.ERROR)
+        except (ValueError, TypeError, IndexError, KeyError, MemoryError) as error:
             raise DeviceError(f"the program has an instruction that the IP cannot run: {error}") from error
         self._set(READ_BYTES=moved[False], WRITE_BYTES=moved[True])
+
+    def _fetch(self) -> bytes:
+        """Page by page, so that a fault names the first instruction that lacks a word."""
+        length, program = self._get("PROGRAM_BYTES") // isa.WORD_BYTES * isa.WORD_BYTES, bytearray()
+        try:
+            while (at := len(program)) < length:
+                nbytes = min(length - at, PAGE_BYTES - (self._get("BASE0") + at) % PAGE_BYTES)
+                program += self.runs(isa.Span(base=0, offset=at, run_bytes=nbytes)).tobytes()
+        except JobFault as failure:
+            whole = 0
+            with contextlib.suppress(isa.DecodeError):
+                for _ in isa.decode(bytes(program), self._config):
+                    whole += 1
+            raise JobFault(failure.args[0], 0, whole) from None
+        return bytes(program)
 
     def _get(self, name: str) -> int:
         register = REGISTERS[name]

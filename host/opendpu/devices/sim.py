@@ -20,6 +20,7 @@ from ..errors import DeviceError, InvalidError
 from ..files import replacing
 from ..register_access import joint_status
 from .hosted_memory import DEFAULT_MEMORY_BYTES, MEMORY_START, HostedMemory
+from .mishaps import Mishaps, Traffic
 
 # Python handles Ctrl-C between slices of this many cycles.
 SLICE_CYCLES = 10_000
@@ -29,6 +30,7 @@ class _State(ctypes.Structure):
     _fields_ = (
         *((name, c_uint64) for name in ("cycle", "last_transfer", "interrupt_cycle", "irq", "open_bursts")),
         ("violation", c_char_p),
+        ("traffic", Traffic),
     )
 
 
@@ -77,6 +79,7 @@ class SimDevice(HostedMemory):
             sim_run=(None, c_void_p, c_uint64),
             sim_access=(c_uint32, c_void_p, c_uint32, c_bool, c_uint32),
             sim_watch=(c_bool, c_void_p, c_void_p, c_size_t, c_void_p, c_size_t),
+            sim_suffer=(None, c_void_p, c_void_p),
             sim_state=(None, c_void_p, c_void_p),
         )
         self._start_cycle, self._cores, self._lock = 0, config.cores, threading.RLock()
@@ -95,6 +98,21 @@ class SimDevice(HostedMemory):
     @property
     def cycle(self) -> int:
         return self._state().cycle
+
+    @property
+    def traffic(self) -> Traffic:
+        return self._state().traffic
+
+    def suffer(self, mishaps: Mishaps) -> None:
+        """From now on the memory has these, in place of any earlier ones."""
+        with self._lock:
+            self._library.sim_suffer(self._harness, ctypes.byref(mishaps))
+
+    def tick(self, cycles: int) -> bool:
+        """Runs the clock for so many cycles, to the interrupt at most, and tells whether that has come."""
+        with self._lock:
+            self._library.sim_run(self._harness, cycles)
+            return bool(self._state().irq)
 
     def read_register(self, offset: int) -> int:
         return self._access(offset, write=False)
@@ -117,8 +135,7 @@ class SimDevice(HostedMemory):
                 if state.open_bursts and self._cores == 1 and not joint_status(self, 1) & Status.ERROR:
                     raise DeviceError("the IP reported a job as done while bursts were still open")
             elif not joint_status(self, self._cores) & Status.BUSY:
-                self._library.sim_run(self._harness, SLICE_CYCLES)  # the job may just have ended
-                if not self._state().irq:
+                if not self.tick(SLICE_CYCLES):  # the job may just have ended
                     raise DeviceError("no interrupt will come: no job is running, or IRQ_ENABLE is clear")
             elif state.cycle - max(state.last_transfer, self._start_cycle) > self._hang_cycles:
                 raise DeviceError(

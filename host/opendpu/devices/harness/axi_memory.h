@@ -42,6 +42,20 @@ struct SlavePins {
     Beat rdata;
 };
 
+// What the memory does wrong on purpose. Mirrored by `Mishaps` in mishaps.py.
+struct Mishaps {
+    // The read beat and the write burst of these numbers, counted from 1, get `response`.
+    uint64_t read_beat, write_burst, response;
+    // A bit for each of AR, AW, W, R and B that stands still for `stall_cycles`, `stall_after` cycles on.
+    uint64_t channels, stall_after, stall_cycles;
+    // Unless `fence_end` is 0, a burst outside these addresses is a violation.
+    uint64_t fence_start, fence_end;
+};
+// What has happened since the mishaps were set. Mirrored by `Traffic` in mishaps.py.
+struct Traffic {
+    uint64_t read_beats, write_bursts, failed_address;
+};
+
 // Stalls one channel for a fraction of the cycles, in runs that are mostly short and sometimes long.
 class Staller {
 public:
@@ -69,6 +83,13 @@ public:
     std::string violation;  // the first rule that the master broke
     uint64_t cycle = 0;
     uint64_t last_transfer = 0;
+    Traffic traffic{};
+
+    void suffer(const Mishaps& mishaps) {
+        mishaps_ = mishaps;
+        stall_start_ = cycle + mishaps.stall_after;
+        traffic = {};
+    }
 
     size_t open_bursts() const { return reads_.size() + writes_.size() + written_.size() + pins.rvalid; }
 
@@ -78,6 +99,8 @@ public:
         bool stalled[kChannels] = {};
         if (stalls_ > 0)
             for (int n = 0; n < kChannels; ++n) stalled[n] = stallers_[n].next(random_, stalls_);
+        if (mishaps_.channels && cycle >= stall_start_ && cycle - stall_start_ < mishaps_.stall_cycles)
+            for (int n = 0; n < kChannels; ++n) stalled[n] |= mishaps_.channels >> n & 1;
 
         pins.arready = !stalled[kAr] && reads_.size() < kQueueDepth;
         pins.awready = !stalled[kAw] && writes_.size() + written_.size() < kQueueDepth;
@@ -140,6 +163,8 @@ private:
         if (uint64_t{1} << address.size != beat_bytes_) complain(name + " burst is not of full width");
         if (address.addr % beat_bytes_) complain(name + " address is not aligned to a beat");
         if (address.addr % kPageBytes + length > kPageBytes) complain(name + " burst crosses 4 KiB");
+        if (mishaps_.fence_end && (address.addr < mishaps_.fence_start || address.addr + length > mishaps_.fence_end))
+            complain(name + " burst leaves the window");
         last_transfer = cycle;
         return {address.id, offset, beats, cycle + kLatency, offset < size_ && length <= size_ - offset, 0, {}};
     }
@@ -151,13 +176,18 @@ private:
         return last;
     }
 
+    uint64_t response(const Burst& burst, uint64_t offset, bool failing) {
+        if (failing) traffic.failed_address = start_ + offset;
+        return failing ? mishaps_.response : burst.in_range ? kOkay : kDecodeError;
+    }
+
     void fetch_beat() {
         Burst& burst = reads_.front();
-        if (burst.in_range)
-            std::memcpy(pins.rdata.data(), bytes_ + burst.offset + burst.moved * beat_bytes_, beat_bytes_);
+        const uint64_t offset = burst.offset + burst.moved * beat_bytes_;
+        pins.rresp = response(burst, offset, ++traffic.read_beats == mishaps_.read_beat);
+        if (pins.rresp == kOkay) std::memcpy(pins.rdata.data(), bytes_ + offset, beat_bytes_);
         pins.rvalid = true;
         pins.rid = burst.id;
-        pins.rresp = burst.in_range ? kOkay : kDecodeError;
         pins.rlast = advance(burst);
         if (pins.rlast) reads_.pop_front();
     }
@@ -176,14 +206,14 @@ private:
 
     void respond() {
         const Burst& burst = written_.front();
-        if (burst.in_range)
+        pins.bresp = response(burst, burst.offset, ++traffic.write_bursts == mishaps_.write_burst);
+        if (pins.bresp == kOkay)
             for (uint64_t n = 0; n < burst.beats; ++n)
                 for (uint64_t lane = 0; lane < beat_bytes_; ++lane)
                     if (burst.data[n].strb[lane / 8] >> lane % 8 & 1)
                         bytes_[burst.offset + n * beat_bytes_ + lane] = burst.data[n].data[lane];
         pins.bvalid = true;
         pins.bid = burst.id;
-        pins.bresp = burst.in_range ? kOkay : kDecodeError;
     }
 
     uint8_t* const bytes_;
@@ -193,6 +223,8 @@ private:
     Staller stallers_[5];
     std::deque<Burst> reads_, writes_, written_;
     uint64_t port_free_at_ = 0;
+    Mishaps mishaps_{};
+    uint64_t stall_start_ = 0;
     AddressChannel held_ar_{}, held_aw_{};
     WriteChannel held_w_{};
 };

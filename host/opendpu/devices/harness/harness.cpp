@@ -19,6 +19,7 @@ constexpr int kRegisterCycles = 1000;
 struct State {
     uint64_t cycle, last_transfer, interrupt_cycle, irq, open_bursts;
     const char* violation;
+    Traffic traffic;
 };
 
 #define ADDRESS_CHANNEL(p) \
@@ -96,9 +97,11 @@ public:
         return true;
     }
 
+    void suffer(const Mishaps& mishaps) { memory_.suffer(mishaps); }
+
     State state() const {
-        return {memory_.cycle, memory_.last_transfer,  interrupt_cycle_,
-                top_->irq,     memory_.open_bursts(), memory_.violation.c_str()};
+        return {memory_.cycle,         memory_.last_transfer,     interrupt_cycle_, top_->irq,
+                memory_.open_bursts(), memory_.violation.c_str(), memory_.traffic};
     }
 
 private:
@@ -181,5 +184,7 @@ EXPORT uint32_t sim_access(void* harness, uint32_t offset, bool write, uint32_t 
 EXPORT bool sim_watch(void* harness, const char** counters, size_t counter_count, Watch* watches, size_t count) {
     return enter(harness).watch({counters, counters + counter_count}, watches, count);
 }
+
+EXPORT void sim_suffer(void* harness, const Mishaps* mishaps) { enter(harness).suffer(*mishaps); }
 
 EXPORT void sim_state(void* harness, State* state) { *state = enter(harness).state(); }

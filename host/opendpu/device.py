@@ -60,12 +60,27 @@ def shareable(device: Device) -> Device:
         return device
     lock = threading.RLock()
 
-    def alone(method: Callable[..., Any], *arguments: Any) -> Any:
+    def alone(name: str, *arguments: Any) -> Any:
         with lock:
-            return method(*arguments)
+            return getattr(device, name)(*arguments)
 
+    return _through(device, alone)
+
+
+def guarding_writes(device: Device, guard: Callable[[], None]) -> Device:
+    """The device, with a call of `guard` before each write to its memory."""
+
+    def guarded(name: str, *arguments: Any) -> Any:
+        if name == "write_memory":
+            guard()
+        return getattr(device, name)(*arguments)
+
+    return _through(device, guarded)
+
+
+def _through(device: Device, call: Callable[..., Any]) -> Device:
     names = [name for kind in (Device, Remote, Simulator) for name in vars(kind) if not name.startswith("_")]
-    calls = {name: functools.partial(alone, getattr(device, name)) for name in names if hasattr(device, name)}
+    calls = {name: functools.partial(call, name) for name in names if hasattr(device, name)}
     return cast(
         Device,
         types.SimpleNamespace(**calls, **{name: getattr(device, name) for name in Device.__annotations__}),

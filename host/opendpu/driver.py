@@ -6,9 +6,10 @@ from collections.abc import Sequence
 
 from opendpu_hdl import registers
 from opendpu_hdl.config import Config
+from opendpu_hdl.isa import Opcode
 from opendpu_hdl.registers import PAGE_BYTES, Control, Fault, Status
 
-from .device import Device, Simulator, shareable
+from .device import Device, Simulator, guarding_writes, shareable
 from .errors import DeviceError, InvalidError
 from .monitor import Monitor, MonitoredMemory
 from .register_access import Registers
@@ -16,6 +17,15 @@ from .turns import Turns
 from .workspaces import Workspaces
 
 RESET_SECONDS = 10
+_DAMAGED = "the program is damaged, or its memory was overwritten"
+_CAUSES = {
+    Fault.ILLEGAL_INSTRUCTION: _DAMAGED,
+    Fault.UNMET_DEPENDENCY: _DAMAGED,
+    Fault.OUTSIDE_WINDOW: "an address is not in the device's memory",
+    Fault.BUS_ERROR: "the memory answered with an error",
+    Fault.TIMEOUT: "the memory stalls, the program is damaged, or the TIMEOUT register is too low",
+    Fault.START_WHILE_BUSY: "something else started the core",
+}
 
 Counters = dict[str, int | None]
 
@@ -32,15 +42,18 @@ class Outcome:
 class Driver:
     """Safe from many threads. It has none of its own: one of those that wait looks after all the cores.
 
-    `shared` is `device`, made safe from many threads if it is not.
+    `shared` is `device`, made safe from many threads if it is not. It writes no memory while an abandoned
+    job still could.
     """
 
     def __init__(self, device: Device, name: str) -> None:
-        self.device, self.shared = device, shareable(device)
+        self._stopping: set[int] = set()
+        self.device, threadsafe = device, shareable(device)
+        self.shared = guarding_writes(threadsafe, self._await_stopped)
         self.config = _read_config(Registers(device))
         _check_window(device, self.config)
         self.counters: Counters = {}
-        self.registers = [Registers(self.shared, core) for core in range(self.config.cores)]
+        self.registers = [Registers(threadsafe, core) for core in range(self.config.cores)]
         for core, own in enumerate(self.registers):
             self.reset(core)  # an earlier process may have left a job running
             own.write("WINDOW_START", device.memory_start)
@@ -55,14 +68,16 @@ class Driver:
 
     def reset(self, core: int) -> None:
         """Abandon the core's job, and wait until its DMA is quiet."""
+        self._stopping.add(core)
         self.registers[core].write("CONTROL", Control.RESET)
-        deadline = time.monotonic() + RESET_SECONDS
-        while self.registers[core].read("STATUS") & Status.BUSY:
-            if time.monotonic() > deadline:
-                raise DeviceError(f"the device is still busy {RESET_SECONDS} s after a reset; reset its bus")
+        self._await_stopped()
 
     def run(self, core: int, bases: Sequence[int], instruction_bytes: int) -> Outcome:
-        """Run the instructions at `bases[0]` on a core from `turns`. After any failure that core is idle."""
+        """Run the instructions at `bases[0]` on a core from `turns`.
+
+        After any failure that core is idle, unless the memory does not answer.
+        """
+        self._await_stopped()
         own, turns = self.registers[core], self.turns
         self._outcomes[core] = outcome = Outcome(span=(self._cycle(), None))
         for n, address in enumerate(bases):
@@ -83,7 +98,10 @@ class Driver:
                 turns.unwatch(core)
             self.counters = {}
             # The caller is about to give up the job's memory, also on Ctrl-C.
-            self.reset(core)
+            try:
+                self.reset(core)
+            except DeviceError as error:
+                raise DeviceError("; then ".join(filter(None, (outcome.fault, str(error))))) from error
             raise
         finally:
             self._monitor.end(core)
@@ -97,6 +115,17 @@ class Driver:
         self.memory.forget_all()
         self._monitor.close()
         self.shared.close()
+
+    def _await_stopped(self) -> None:
+        """A write that the bus has held up would land in memory that has since been given to others."""
+        for core in self._stopping.copy():
+            deadline = time.monotonic() + RESET_SECONDS
+            while core in self._stopping and self.registers[core].read("STATUS") & Status.BUSY:
+                if time.monotonic() > deadline:
+                    raise DeviceError(
+                        f"the device is still busy {RESET_SECONDS} s after a reset; reset its bus"
+                    )
+            self._stopping.discard(core)
 
     def _look_after_cores(self) -> None:
         if self._simulator is None:
@@ -112,12 +141,13 @@ class Driver:
                     )
                     self.turns.running.remove(core)
                     self.registers[core].write("CONTROL", Control.ACKNOWLEDGE)
+                elif not status & Status.BUSY:
+                    self._outcomes[core].fault = "no job is running: something else has reset the core"
+                    self.turns.running.remove(core)
 
     def _collect(self, own: Registers, outcome: Outcome, *, failed: bool) -> None:
         if failed:
-            fault, queue, index = own.read_all(["FAULT", "FAULT_QUEUE", "FAULT_INDEX"])
-            place = f"queue {queue}" if queue else "the program"
-            outcome.fault = f"the job failed with {Fault(fault).name} at instruction {index} of {place}"
+            outcome.fault = _describe(*own.read_all(["FAULT", "FAULT_QUEUE", "FAULT_INDEX"]))
         else:
             names = list(registers.COUNTERS)
             counters = outcome.counters
@@ -131,6 +161,13 @@ class Driver:
 
     def _cycle(self) -> int | None:
         return getattr(self.device, "cycle", None)
+
+
+def _describe(code: int, queue: int, index: int) -> str:
+    fault, place = Fault(code), ""
+    if fault not in (Fault.TIMEOUT, Fault.START_WHILE_BUSY):
+        place = f" at instruction {index} of " + (f"queue {Opcode(queue).name}" if queue else "the program")
+    return f"the job failed with {fault.name}{place}: {_CAUSES[fault]}"
 
 
 def _read_config(first: Registers) -> Config:

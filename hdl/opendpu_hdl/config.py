@@ -15,6 +15,7 @@ TABLE_ROWS = 256
 AXI3_BURST_BEATS = 16
 MOST_CORES = 4
 MOST_BLOCKS = 8
+MOST_WORKERS = 32
 MOST_AXI_DATA_BITS = 512
 RAM_STYLES = ("auto", "block", "distributed", "ultra")
 # These change how the IP reaches memory or is built, and neither its instructions nor its results.
@@ -25,6 +26,7 @@ _UNSEEN_BY_PROGRAMS = (
     "soft_multipliers",
     "cores",
     "axi_width_factor",
+    "workers",
 )
 
 
@@ -60,7 +62,8 @@ class Config:
     """One build of the IP. `Config.sized` fills in defaults that suit an array size.
 
     Sizes are those of each core. The AXI master that the cores share is `axi_width_factor` times as
-    wide as a core's `axi_data_bits`.
+    wide as a core's `axi_data_bits`. A core with `workers` has a cluster of that many RISC-V processors
+    and a master.
     """
 
     macs: int
@@ -78,6 +81,7 @@ class Config:
     array_blocks: int = dataclasses.field(default=1, kw_only=True)
     cores: int = dataclasses.field(default=1, kw_only=True)
     axi_width_factor: int = dataclasses.field(default=1, kw_only=True)
+    workers: int = dataclasses.field(default=0, kw_only=True)
 
     def __post_init__(self) -> None:
         for field in dataclasses.fields(self):
@@ -88,6 +92,7 @@ class Config:
         _check("macs", self.macs, 32, 2048)
         _check("axi_data_bits", self.axi_data_bits, 32, MOST_AXI_DATA_BITS)
         _check("cores", self.cores, 1, MOST_CORES, power_of_two=False)
+        _check("workers", self.workers, 0, MOST_WORKERS, power_of_two=False)
         _check("axi_width_factor", self.axi_width_factor, 1, MOST_CORES)
         if self.axi_width_factor >= 2 * self.cores:
             raise ConfigError(
@@ -132,6 +137,7 @@ class Config:
             "array_blocks": max(1, macs // 256) if overrides.get("vector_lanes") in (None, *wide) else 1,
             "cores": 1,
             "axi_width_factor": 1,
+            "workers": 0,
         }
         if unknown := sorted(overrides.keys() - defaults.keys()):
             raise ConfigError(
@@ -211,6 +217,11 @@ class Config:
         return self.axi_data_bits // 8
 
     @property
+    def masters(self) -> int:
+        """Those that share the AXI master at the IP's pins: each core, and its cluster."""
+        return self.cores * (2 if self.workers else 1)
+
+    @property
     def port_data_bits(self) -> int:
         """Width of the AXI master at the IP's pins."""
         return self.axi_data_bits * self.axi_width_factor
@@ -287,8 +298,10 @@ PRESETS = {
         soft_multipliers=True,
     ),
     "m32": Config.sized(32),
+    "m64w4": Config.sized(64, workers=4),
     "m256": Config.sized(256),
     "m2048": Config.sized(2048),
 }
 DEFAULT_PRESET = "m256"
+CLUSTER_PRESET = "m64w4"
 DEFAULT_OPTIONS = VerilogOptions()

@@ -1,26 +1,27 @@
 """The C header of one build of the IP."""
 
 from collections.abc import Mapping
+from typing import Any
 
 from . import registers
 from .config import Config
+from .registers import Control, Status
 
 
 def generate(config: Config) -> str:
+    kinds: dict[str, Any] = {"CONTROL": Control, "STATUS": Status, **registers.values(config)}
     sections = [
         "/* OpenDPU registers. Written by `opendpu generate`; do not edit. */",
         "#ifndef OPENDPU_H\n#define OPENDPU_H",
         "/* Byte offsets of the 32-bit registers. A 64-bit one has its low word first. */",
-        *map(_offsets, registers.REGISTERS.values()),
+        *map(_offsets, registers.present(config).values()),
         _defines(
             "Core n has all these registers to itself, n times this many bytes further on.",
             {"CORE_STRIDE": registers.CORE_STRIDE},
         ),
         *(
-            _defines(
-                f"Values in {kind.__name__.upper()}.", {f"{kind.__name__.upper()}_{m.name}": m for m in kind}
-            )
-            for kind in (registers.Control, registers.Status, registers.Fault)
+            _defines(f"Values in {name}.", {f"{name}_{member.name}": member for member in kind})
+            for name, kind in kinds.items()
         ),
         _defines("What the fixed registers read in this build.", registers.constants(config)),
         _defines(

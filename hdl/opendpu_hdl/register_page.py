@@ -19,7 +19,7 @@ def generate(config: Config) -> str:
             _value(fixed.get(register.name)),
             register.description,
         )
-        for register in registers.REGISTERS.values()
+        for register in registers.present(config).values()
     )
     sections = [
         "# OpenDPU registers",
@@ -31,10 +31,8 @@ def generate(config: Config) -> str:
     for flags in (registers.Control, registers.Status):
         bits = ((flag.bit_length() - 1, flag.name) for flag in flags)
         sections += [f"## {flags.__name__.upper()}", _table(("Bit", "Name"), bits)]
-    sections += [
-        "## FAULT",
-        _table(("Value", "Name"), ((fault.value, fault.name) for fault in registers.Fault)),
-    ]
+    for name, kind in registers.values(config).items():
+        sections += [f"## {name}", _table(("Value", "Name"), ((each.value, each.name) for each in kind))]
     return "\n\n".join(sections) + "\n"
 
 

@@ -3,7 +3,7 @@
 import dataclasses
 import enum
 
-from .config import Config
+from .config import MOST_WORKERS, Config
 
 IDENTITY = int.from_bytes(b"ODPU", "big")
 # Changes whenever instructions or registers change their meaning.
@@ -13,6 +13,9 @@ ADDRESS_BITS = 12
 CORE_STRIDE = 0x200
 BASES = 8
 PAGE_BYTES = 4096
+COUNTER_BITS = 48
+WORKER_BITS = MOST_WORKERS.bit_length()
+DEFAULT_KERNEL_CYCLES = 1 << 32
 DEFAULT_TIMEOUT_CYCLES = 1 << 24
 # A job also fails if no instruction finishes in this many times TIMEOUT cycles.
 OVERDUE_FACTOR = 256
@@ -38,6 +41,16 @@ class Fault(enum.IntEnum):
     BUS_ERROR = 4
     TIMEOUT = 5
     START_WHILE_BUSY = 6
+    KERNEL = 7
+
+
+class KernelFault(enum.IntEnum):
+    NONE = 0
+    TRAP = 1
+    BAD_ADDRESS = 2
+    DEADLOCK = 3
+    CYCLE_LIMIT = 4
+    ARRAY = 5
 
 
 @dataclasses.dataclass(frozen=True)
@@ -103,6 +116,34 @@ _MAP = [
     ),
 ]
 REGISTERS = {register.name: register for register in _MAP}
+
+_CLUSTER_MAP = [
+    Register("LAUNCH", 0xC0, "w", "Begins a job, as START does: the kernel at BASE0, on this many workers."),
+    Register("KERNEL_CYCLES", 0xC8, "rw", "Cycles after which a kernel is stopped.", 2),
+    Register("KERNEL_FAULT", 0xD0, "r", "Why the last kernel failed. After ARRAY, FAULT is the array's."),
+    Register(
+        "KERNEL_PROCESSOR", 0xD4, "r", "Of a TRAP or a BAD_ADDRESS: 0 for the master, n + 1 for worker n."
+    ),
+    Register("KERNEL_ADDRESS", 0xD8, "r", "The pointer of a BAD_ADDRESS; for a load, its multiple of 32."),
+]
+# Only a configuration with workers has these.
+CLUSTER_REGISTERS = {register.name: register for register in _CLUSTER_MAP}
+ALL_REGISTERS = REGISTERS | CLUSTER_REGISTERS
+# What does not start at zero. The window starts empty: its first page lies above its last.
+RESET_VALUES = {
+    "TIMEOUT": DEFAULT_TIMEOUT_CYCLES,
+    "WINDOW_START": PAGE_BYTES,
+    "KERNEL_CYCLES": DEFAULT_KERNEL_CYCLES,
+}
+
+
+def present(config: Config) -> dict[str, Register]:
+    return ALL_REGISTERS if config.workers else REGISTERS
+
+
+def values(config: Config) -> dict[str, type[enum.IntEnum]]:
+    """The registers that hold one of a list of values."""
+    return {"FAULT": Fault, "KERNEL_FAULT": KernelFault} if config.workers else {"FAULT": Fault}
 
 
 def constants(config: Config) -> dict[str, int]:

@@ -6,7 +6,7 @@ import sys
 
 from amaranth import Elaboratable
 
-from . import vivado
+from . import vexriscv, vivado
 from .config import DEFAULT_OPTIONS, Config, VerilogOptions
 from .enables import with_enables
 from .netlist import to_rtlil
@@ -22,7 +22,8 @@ _LARGE_RAMS = r"^module \S+\.(?:activations|weight_buffer)\.ram\.lane\d+$.*?^end
 
 def generate(config: Config, options: VerilogOptions = DEFAULT_OPTIONS) -> str:
     """The module `opendpu` and all below it. The same configuration always gives the same text."""
-    return vivado.annotate(convert(OpenDpu(config, options), "opendpu", options.ram_style), config, options)
+    text = convert(OpenDpu(config, options), "opendpu", options.ram_style)
+    return vivado.annotate(text, config, options) + (_waived(vexriscv.source()) if config.workers else "")
 
 
 def convert(block: Elaboratable, name: str, ram_style: str = "auto") -> str:
@@ -51,7 +52,10 @@ def convert(block: Elaboratable, name: str, ram_style: str = "auto") -> str:
     ).stdout
     text = re.sub(rf"\\({name}\.\S+) ", lambda match: re.sub(r"\W", "_", match[1]), with_enables(text))
     # Fields that a configuration does not need have no bits. Nothing reads them, but Yosys declares them.
-    text = re.sub(r"^  wire \[-1:0\] .*", "", text, flags=re.M)
+    return _waived(re.sub(r"^  wire \[-1:0\] .*", "", text, flags=re.M))
+
+
+def _waived(text: str) -> str:
     waivers = "".join(f"/* verilator lint_off {warning} */\n" for warning in _WAIVED)
     return f"/* verilator lint_save */\n{waivers}{text}/* verilator lint_restore */\n"
 

@@ -46,6 +46,13 @@ def vendor(tmp_path_factory):
 
 
 @pytest.fixture(scope="module")
+def clustered(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("clustered")
+    (folder / "ip.toml").write_text(f"{TINY}workers=1\n")
+    return generate(folder, "--config", folder / "ip.toml")
+
+
+@pytest.fixture(scope="module")
 def several(tmp_path_factory):
     folder = tmp_path_factory.mktemp("several")
     (folder / "ip.toml").write_text(f"{TINY}cores=2\naxi_width_factor=2\n")
@@ -68,12 +75,12 @@ def test_the_same_settings_give_the_same_bytes(tiny, tmp_path):
     assert not re.search(r"\.py\b", (tiny / "opendpu.v").read_text())
 
 
-def test_every_module_carries_the_top_name(tiny):
-    names = re.findall(r"^module \\?(\S+?)\s*\(", (tiny / "opendpu.v").read_text(), re.MULTILINE)
+def test_every_module_carries_the_top_name(clustered):
+    names = re.findall(r"^module \\?(\S+?)\s*\(", (clustered / "opendpu.v").read_text(), re.MULTILINE)
     assert "opendpu" in names and all(name.startswith("opendpu") for name in names)
 
 
-@pytest.mark.parametrize("preset", ["tiny", "default", "several"])
+@pytest.mark.parametrize("preset", ["tiny", "default", "several", "clustered"])
 @pytest.mark.parametrize(
     "command",
     [

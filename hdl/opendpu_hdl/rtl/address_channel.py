@@ -17,6 +17,10 @@ def window_layout(config: Config) -> data.StructLayout:
     return data.StructLayout({"first": bits, "last": bits})
 
 
+def window_of(registers: Wire) -> Wire:
+    return Cat(edge[log2(PAGE_BYTES) :] for edge in (registers.window_start, registers.window_end))
+
+
 def tag_layout(config: Config) -> data.StructLayout:
     """A burst under way: `extra_beats + 1` beats, whose first belongs at `local` on chip."""
     byte = log2(config.beat_bytes)

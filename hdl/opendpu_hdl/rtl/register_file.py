@@ -11,19 +11,17 @@ from amaranth.lib.wiring import In, Out
 
 from .. import registers
 from ..config import Config
-from ..registers import REGISTERS
+from ..registers import ALL_REGISTERS, COUNTER_BITS
 from . import axi
 from .plumbing import Wire, delay, fire, log2, register, split
 
-COUNTER_BITS = 48
-
 
 def _width(config: Config, name: str) -> int:
-    if name in registers.COUNTERS:
+    if name in (*registers.COUNTERS, "KERNEL_CYCLES"):
         return COUNTER_BITS
-    if REGISTERS[name].words == 2:
+    if ALL_REGISTERS[name].words == 2:
         return config.axi_address_bits
-    return {"CONTROL": len(registers.Control), "IRQ_ENABLE": 1}.get(name, 32)
+    return {"CONTROL": len(registers.Control), "IRQ_ENABLE": 1, "LAUNCH": registers.WORKER_BITS}.get(name, 32)
 
 
 def _port_name(name: str, core: int) -> str:
@@ -40,12 +38,11 @@ class RegisterFile(wiring.Component):
 
     def __init__(self, config: Config) -> None:
         self._constants, self._cores = registers.constants(config), config.cores
-        self._names = [name for name in REGISTERS if name not in self._constants]
-        # The window starts empty: its first page lies above its last.
-        resets = {"TIMEOUT": registers.DEFAULT_TIMEOUT_CYCLES, "WINDOW_START": registers.PAGE_BYTES}
+        self._map = registers.present(config)
+        self._names = [name for name in self._map if name not in self._constants]
         ports = {
-            _port_name(name, core): (In if REGISTERS[name].access == "r" else Out)(
-                _width(config, name), init=resets.get(name, 0)
+            _port_name(name, core): (In if self._map[name].access == "r" else Out)(
+                _width(config, name), init=registers.RESET_VALUES.get(name, 0)
             )
             for core in range(config.cores)
             for name in self._names
@@ -61,7 +58,7 @@ class RegisterFile(wiring.Component):
     def _words(self, *accesses: str) -> dict[int, Wire]:
         """The 32-bit words of these kinds of register, by offset over 4."""
         words: dict[int, Wire] = {}
-        for core, (name, entry) in itertools.product(range(self._cores), REGISTERS.items()):
+        for core, (name, entry) in itertools.product(range(self._cores), self._map.items()):
             if entry.access in accesses:
                 value = (
                     Const(self._constants[name], 32)

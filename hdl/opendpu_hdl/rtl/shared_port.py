@@ -1,4 +1,4 @@
-"""The one AXI master that several cores share."""
+"""The one AXI master that several cores, and their clusters, share."""
 
 from collections.abc import Sequence
 from typing import Any
@@ -61,12 +61,16 @@ class SharedPort(wiring.Component):
     for its last beat. Throughput: 1 beat a cycle each way.
     """
 
-    def __init__(self, config: Config) -> None:
-        self._config = config
+    def __init__(self, config: Config, clusters: Sequence[Config] = ()) -> None:
+        """`clusters` describes further masters, whose ports are `cluster_readers` and `cluster_writers`."""
+        self._buses = [*[config] * config.cores, *clusters]
+        narrow = clusters[0] if clusters else config
         super().__init__(
             {
                 "readers": In(axi.read_channels(config)).array(config.cores),
                 "writers": In(axi.write_channels(config)).array(config.cores),
+                "cluster_readers": In(axi.read_channels(narrow)).array(len(clusters)),
+                "cluster_writers": In(axi.write_channels(narrow)).array(len(clusters)),
                 "read": Out(axi.read_channels(config, config.axi_width_factor)),
                 "write": Out(axi.write_channels(config, config.axi_width_factor)),
             }
@@ -75,8 +79,8 @@ class SharedPort(wiring.Component):
     def elaborate(self, platform: object) -> Module:
         m, read, write = Module(), self.read, self.write
         readers, writers = (
-            self._link(m, "read", ReadLink, self.readers),
-            self._link(m, "write", WriteLink, self.writers),
+            self._link(m, "read", ReadLink, [*self.readers, *self.cluster_readers]),
+            self._link(m, "write", WriteLink, [*self.writers, *self.cluster_writers]),
         )
         reading = self._arbitrate(m, "read", [each.ar for each in readers], read.ar, read_port.OPEN_BURSTS)
         _answer(m, read.r, [each.r for each in readers], reading, read.r.p.last)
@@ -99,7 +103,7 @@ class SharedPort(wiring.Component):
     def _link(
         self, m: Module, name: str, kind: type[ReadLink | WriteLink], masters: Sequence[Wire]
     ) -> list[Wire]:
-        links = [kind(self._config) for _ in masters]
+        links = [kind(bus) for bus in self._buses]
         for core, (link, master) in enumerate(zip(links, masters, strict=True)):
             m.submodules[f"{name}_link{core}"] = link
             wiring.connect(m, wiring.flipped(master), link.core)

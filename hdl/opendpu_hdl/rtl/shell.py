@@ -1,14 +1,16 @@
-"""One core with all that is its own: job control, bus ports and counters."""
+"""One core with all that is its own: job control and bus ports."""
 
 from amaranth import ClockDomain, DomainRenamer, Module, Mux, Signal
 
 from ..config import Config
 from ..isa import Opcode
-from ..registers import BASES, PAGE_BYTES, Fault, Status
+from ..registers import BASES, Fault
+from .address_channel import window_of
 from .bursts import Client
 from .core import EVENTS, Core
+from .counters import Events
 from .job_control import Failure, JobControl
-from .plumbing import Wire, delay, fire, join, log2, replica
+from .plumbing import Wire, delay, fire, join, replica
 from .read_port import ReadPort
 from .write_port import WritePort
 
@@ -17,20 +19,19 @@ FAULT_LAG = 4
 
 
 class Shell:
-    """`reader.axi` and `writer.axi` are its master.
+    """`reader.axi` and `writer.axi` are its master, as `bus` describes it.
 
     It is built into a module of the caller's, so that a lone core's blocks lie directly under the top,
     where the boards' floorplans name them.
     """
 
     def __init__(self, config: Config) -> None:
-        self._config = config
+        self.bus = config
         self.reader, self.writer = ReadPort(config), WritePort(config)
 
-    def build(self, m: Module, registers: Wire, clock: Wire) -> Wire:
-        """Joins the blocks to the core's `registers`, and gives its request for an interrupt."""
-        config = self._config
-        stopping, core = Signal(init=1), Core(config)
+    def build(self, m: Module, registers: Wire, clock: Wire) -> Events:
+        """Joins the blocks to the core's `registers`, but for the counters."""
+        stopping, core = Signal(init=1), Core(self.bus)
         m.submodules.control = control = JobControl()
         m.submodules.read_port = reader = self.reader
         m.submodules.write_port = writer = self.writer
@@ -50,11 +51,7 @@ class Shell:
         ):
             join(m, source, sink)
         for port in (reader, writer):
-            m.d.comb += [
-                port.stop.eq(replica(m, stopping)),
-                port.window.first.eq(registers.window_start[log2(PAGE_BYTES) :]),
-                port.window.last.eq(registers.window_end[log2(PAGE_BYTES) :]),
-            ]
+            m.d.comb += [port.stop.eq(replica(m, stopping)), port.window.eq(window_of(registers))]
 
         read_beat, write_beat = (delay(m, fire(port), reset=True) for port in (reader.axi.r, writer.axi.w))
         m.d.comb += [
@@ -75,20 +72,9 @@ class Shell:
             registers.fault_index.eq(control.report.index),
         ]
 
-        counted = {
-            "cycles": (control.status[0], 0),
-            **{name: (getattr(core, name), 0) for name in EVENTS},
-            "read_bytes": (read_beat, log2(config.beat_bytes)),
-            "write_bytes": (write_beat, log2(config.beat_bytes)),
-        }
-        clear = delay(m, control.starting, name="clear")
-        for name, (event, unit_bits) in counted.items():
-            count, counting = getattr(registers, name)[unit_bits:], delay(m, event, 2, reset=True)
-            with m.If(clear):
-                m.d.sync += count.eq(0)
-            with m.Elif(counting):
-                m.d.sync += count.eq(count + 1)
-        return registers.irq_enable & (control.status & Status.DONE.value).any()
+        gains = {name: getattr(core, name) for name in EVENTS}
+        gains |= {"cycles": control.status[0], "read_bytes": read_beat, "write_bytes": write_beat}
+        return Events(gains, control.starting)
 
     def _failure(self, m: Module, core: Core) -> Wire:
         """The fault of whichever part has one, with the instruction that it happened in."""

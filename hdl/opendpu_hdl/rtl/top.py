@@ -7,6 +7,9 @@ from amaranth.lib import wiring
 from amaranth.lib.wiring import In, Out
 
 from ..config import AXI3_BURST_BEATS, DEFAULT_OPTIONS, Config, VerilogOptions
+from ..registers import Status
+from .cluster.shell import ClusterShell
+from .counters import count
 from .plumbing import Wire, log2, zero_extend
 from .register_file import RegisterFile
 from .shared_port import SharedPort
@@ -24,9 +27,12 @@ class OpenDpu(wiring.Component):
 
     def __init__(self, config: Config, options: VerilogOptions = DEFAULT_OPTIONS) -> None:
         options.check(config)
-        self._registers = RegisterFile(config)
+        self._config, self._registers = config, RegisterFile(config)
         self._shells = [Shell(config) for _ in range(config.cores)]
-        self._shared = SharedPort(config) if config.cores > 1 else None
+        self._clusters = [ClusterShell(config, shell) for shell in self._shells if config.workers]
+        self._shared = (
+            SharedPort(config, [each.bus for each in self._clusters]) if config.masters > 1 else None
+        )
         if self._shared is None:
             halves = self._shells[0].writer.axi, self._shells[0].reader.axi
         else:
@@ -47,16 +53,23 @@ class OpenDpu(wiring.Component):
             m.d.comb += signal.eq(getattr(self, name)) if direction == In else getattr(self, name).eq(signal)
 
         m.submodules.registers = self._registers
-        requests = []
-        for n, shell in enumerate(self._shells):
-            home = m
-            if self._shared is not None:
+        masters: list[Shell | ClusterShell] = [*self._shells, *self._clusters]
+        requests, shared = [], self._shared
+        for n, shell in enumerate(masters[-self._config.cores :]):
+            home, registers = m, self._registers.of_core(n)
+            if self._config.cores > 1:
                 m.submodules[f"shell{n}"] = home = Module()
-                wiring.connect(m, shell.reader.axi, self._shared.readers[n])
-                wiring.connect(m, shell.writer.axi, self._shared.writers[n])
-            requests.append(shell.build(home, self._registers.of_core(n), self.aclk))
-        if self._shared is not None:
-            m.submodules.shared_port = self._shared
+            count(home, self._config, registers, shell.build(home, registers, self.aclk))
+            requests.append(registers.irq_enable & (registers.status & Status.DONE.value).any())
+        if shared is not None:
+            m.submodules.shared_port = shared
+            readers, writers = (
+                [*shared.readers, *shared.cluster_readers],
+                [*shared.writers, *shared.cluster_writers],
+            )
+            for master, reader, writer in zip(masters, readers, writers, strict=True):
+                wiring.connect(m, master.reader.axi, reader)
+                wiring.connect(m, master.writer.axi, writer)
         m.d.sync += self.irq.eq(Cat(requests).any())
         return m
 

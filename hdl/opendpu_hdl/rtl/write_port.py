@@ -25,7 +25,8 @@ def chunk_bytes(config: Config) -> int:
 class WritePort(wiring.Component):
     """Writes bursts. It tells in `orders` which it has begun, and takes their data from `chunks`.
 
-    Each burst starts a new chunk. `finished` pulses when an instruction's last burst is answered.
+    Each burst starts a new chunk. Bytes whose `strobes` are low are left out.
+    `finished` pulses when an instruction's last burst is answered.
     `fault` reports an error response, or a burst outside the window once all before it are answered.
     With `stop` it starts no burst and ends open ones with empty beats, until it is `idle`.
     Throughput: 1 beat a cycle. AW and W do not wait for each other.
@@ -39,6 +40,7 @@ class WritePort(wiring.Component):
                 # `ready` must not wait for `valid`, which lasts one cycle.
                 "orders": Out(stream.Signature(tag_layout(config))),
                 "chunks": In(stream.Signature(8 * chunk_bytes(config))),
+                "strobes": In(config.beat_bytes, init=(1 << config.beat_bytes) - 1),
                 "finished": Out(1),
                 "window": In(window_layout(config)),
                 "stop": In(1),
@@ -73,7 +75,7 @@ class WritePort(wiring.Component):
         beats = split(self.chunks.p, config.axi_data_bits)
         index = zero_extend(counter.index, len(counter.index) + log2(len(beats)))
         ends_chunk = Cat(1, index[: log2(len(beats))]).all()
-        strobe = Mux(self.stop, 0, counter.keep)
+        strobe = Mux(self.stop, 0, counter.keep & self.strobes)
         beat = split(select(index, beats), 8)
         m.d.comb += [
             out.i.valid.eq(current.o.valid & (self.chunks.valid | self.stop)),

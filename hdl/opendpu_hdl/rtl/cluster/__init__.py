@@ -1,0 +1,1 @@
+"""The RISC-V processors beside a core, and their shared cache."""

@@ -3,7 +3,7 @@
 import importlib
 from typing import TYPE_CHECKING, Any
 
-from .errors import DeviceError, ErrorStatus, InvalidError, NotSupportedError, OpenDpuError
+from .errors import DeviceError, ErrorStatus, InvalidError, KernelError, NotSupportedError, OpenDpuError
 
 if TYPE_CHECKING:
     from opendpu_hdl.config import Config
@@ -15,7 +15,7 @@ if TYPE_CHECKING:
     from .job import Job
     from .memory import Buffer
 
-__version__ = "0.2.0"
+__version__ = "0.3.0"
 __all__ = [
     "Buffer",
     "Config",
@@ -27,6 +27,7 @@ __all__ = [
     "ErrorStatus",
     "InvalidError",
     "Job",
+    "KernelError",
     "NotSupportedError",
     "OpenDpuError",
     "driver_version",

@@ -75,11 +75,12 @@ def load_network(
 ) -> Network:
     """The model as a float network in standard form, with any scales that it came with."""
     if not isinstance(model, onnx.ModelProto):
-        network = ingest(import_model(model, weights, random_weights, input_shapes), input_shapes)
+        source = import_model(model, weights, random_weights, input_shapes)
     elif weights is None:
-        network = ingest(onnx_file.checked(model, "the model"), input_shapes)
+        source = onnx_file.checked(model, "the model")
     else:
         raise InvalidError("an ONNX model holds its own weights")
+    network = ingest(source, input_shapes)
     qdq.absorb(network)
     if random_weights:
         untrained.randomize(network)

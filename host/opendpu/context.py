@@ -8,6 +8,7 @@ from opendpu_hdl.config import Config
 
 from .calls.copies import CopyCalls
 from .calls.gemm import GemmCalls
+from .calls.kernels import KernelCalls
 from .calls.pointwise import PointwiseCalls
 from .calls.register_calls import RegisterCalls
 from .calls.windows import WindowCalls
@@ -16,7 +17,7 @@ from .device_list import DeviceInfo, device_name
 from .errors import InvalidError
 
 
-class Context(CopyCalls, GemmCalls, PointwiseCalls, RegisterCalls, WindowCalls):
+class Context(CopyCalls, GemmCalls, KernelCalls, PointwiseCalls, RegisterCalls, WindowCalls):
     """A device, named as "sim", "model:m2048", "serial:/dev/ttyUSB0" and so on, or one from
     `list_devices` or its number, or given already open.
 

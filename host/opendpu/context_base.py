@@ -19,6 +19,7 @@ from .memory import Memory
 from .workspaces import memory_needed
 
 if TYPE_CHECKING:
+    from .kernels.program import KernelProgram
     from .program import Program
     from .runtime import LoadedProgram
 
@@ -34,7 +35,7 @@ class ContextBase:
         self._name = device if isinstance(device, str) else type(device).__name__
         self._opening = threading.Lock()
         # A program with frames in its queue is kept alive by those.
-        self._programs: weakref.WeakSet[LoadedProgram] = weakref.WeakSet()
+        self._programs: weakref.WeakSet[LoadedProgram | KernelProgram] = weakref.WeakSet()
         if isinstance(device, str):
             self._kind, suffix = parse_device(device, config, options)
             if isinstance(suffix, str):

@@ -3,11 +3,12 @@
 import dataclasses
 import time
 from collections.abc import Sequence
+from typing import NamedTuple
 
 from opendpu_hdl import registers
 from opendpu_hdl.config import Config
 from opendpu_hdl.isa import Opcode
-from opendpu_hdl.registers import PAGE_BYTES, Control, Fault, Status
+from opendpu_hdl.registers import PAGE_BYTES, Control, Fault, KernelFault, Status
 
 from .device import Device, Simulator, guarding_writes, shareable
 from .errors import DeviceError, InvalidError
@@ -30,6 +31,20 @@ _CAUSES = {
 Counters = dict[str, int | None]
 
 
+class KernelStart(NamedTuple):
+    workers: int
+    cycles: int
+
+
+class KernelEnding(NamedTuple):
+    """Of a kernel that failed by its own doing."""
+
+    fault: KernelFault
+    processor: int
+    address: int
+    array_fault: str
+
+
 @dataclasses.dataclass
 class Outcome:
     """Of one job. `span` is when it was set up and when its end was seen, if the device has a `cycle`."""
@@ -37,6 +52,8 @@ class Outcome:
     counters: Counters = dataclasses.field(default_factory=dict)
     span: tuple[int | None, int | None] = (None, None)
     fault: str = ""
+    kernel: KernelStart | None = None
+    kernel_ending: KernelEnding | None = None
 
 
 class Driver:
@@ -60,6 +77,7 @@ class Driver:
             own.write("WINDOW_END", device.memory_start + device.memory_bytes - 1)
             own.write("IRQ_ENABLE", 1)
         self._simulator = self.shared if isinstance(self.shared, Simulator) else None
+        self.emulated = self._simulator is not None or not device.counts_cycles
         self._outcomes: dict[int, Outcome] = {}
         self._monitor = Monitor(name, self.config, device.memory_bytes)
         self.turns = Turns(self.config.cores, simulated=self._simulator is not None)
@@ -72,25 +90,30 @@ class Driver:
         self.registers[core].write("CONTROL", Control.RESET)
         self._await_stopped()
 
-    def run(self, core: int, bases: Sequence[int], instruction_bytes: int) -> Outcome:
-        """Run the instructions at `bases[0]` on a core from `turns`.
+    def run(
+        self, core: int, bases: Sequence[int], instruction_bytes: int, kernel: KernelStart | None = None
+    ) -> Outcome:
+        """Run the instructions or the `kernel` at `bases[0]` on a core from `turns`.
 
-        After any failure that core is idle, unless the memory does not answer.
+        After any failure that core is idle, unless the memory does not answer. A failure is raised, but for
+        one that the outcome tells of in `kernel_ending`.
         """
         self._await_stopped()
         own, turns = self.registers[core], self.turns
-        self._outcomes[core] = outcome = Outcome(span=(self._cycle(), None))
+        self._outcomes[core] = outcome = Outcome(span=(self._cycle(), None), kernel=kernel)
         for n, address in enumerate(bases):
             own.write(f"BASE{n}", address)
-        own.write("PROGRAM_BYTES", instruction_bytes)
+        own.write(*(("KERNEL_CYCLES", kernel.cycles) if kernel else ("PROGRAM_BYTES", instruction_bytes)))
         try:
             self._monitor.start(core)
-            own.write("CONTROL", Control.START)
+            own.write(*(("LAUNCH", kernel.workers) if kernel else ("CONTROL", Control.START)))
             turns.started(core)
             while turns.watch(core):
                 self._look_after_cores()
                 turns.unwatch(core)
-            if outcome.fault:
+            if outcome.kernel_ending:
+                self.reset(core)
+            elif outcome.fault:
                 raise DeviceError(outcome.fault)
         except BaseException:
             with turns.changed:
@@ -147,7 +170,15 @@ class Driver:
 
     def _collect(self, own: Registers, outcome: Outcome, *, failed: bool) -> None:
         if failed:
-            outcome.fault = _describe(*own.read_all(["FAULT", "FAULT_QUEUE", "FAULT_INDEX"]))
+            fault, queue, index = own.read_all(["FAULT", "FAULT_QUEUE", "FAULT_INDEX"])
+            outcome.fault = _describe(fault, queue, index)
+            if outcome.kernel:
+                cause, *place = own.read_all(["KERNEL_FAULT", "KERNEL_PROCESSOR", "KERNEL_ADDRESS"])
+                if fault == Fault.KERNEL or cause == KernelFault.ARRAY:
+                    outcome.kernel_ending = KernelEnding(
+                        KernelFault(cause), place[0], place[1], outcome.fault
+                    )
+                outcome.fault = f"the kernel failed with {Fault(fault).name} on the way to memory"
         else:
             names = list(registers.COUNTERS)
             counters = outcome.counters

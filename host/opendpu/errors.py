@@ -31,3 +31,11 @@ class DeviceError(OpenDpuError, RuntimeError):
     """The device or a tool failed, or ran out of memory."""
 
     status = ErrorStatus.RUNTIME
+
+
+class KernelError(DeviceError):
+    """A user's kernel failed. `output` is what it had printed."""
+
+    def __init__(self, message: str, output: str = "") -> None:
+        super().__init__(message)
+        self.output = output

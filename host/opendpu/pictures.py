@@ -1,6 +1,5 @@
 """Reads pictures and turns them into a model's input."""
 
-import struct
 import threading
 import warnings
 from pathlib import Path
@@ -52,8 +51,7 @@ def read(path: Path) -> Image.Image:
             ) from error
         except Image.UnidentifiedImageError as error:
             raise InvalidError(f"{path} is neither a picture nor an .npy file") from error
-        # Each of Pillow's decoders has its own way to say that a file is damaged.
-        except (OSError, ValueError, SyntaxError, RuntimeError, TypeError, EOFError, struct.error) as error:
+        except (OSError, ValueError, SyntaxError) as error:
             raise InvalidError(f"{path} cannot be read as a picture: {error}") from error
 
 

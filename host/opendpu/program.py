@@ -67,7 +67,7 @@ class Program:
         data = bytearray()
         document = {
             "pipeline": encode(self.pipeline, data),
-            "config": dataclasses.asdict(self.config),
+            "config": _settings(self.config),
             "interface_version": INTERFACE_VERSION,
             "executables": encode(self.executables, data),
         }
@@ -143,12 +143,17 @@ def _read_sections(path: Path) -> tuple[bytes, memoryview]:
     return bytes(rest[:text_bytes]), rest[text_bytes:-DIGEST_BYTES]
 
 
+def _settings(config: Config) -> dict[str, Any]:
+    """Without a cluster, `workers` is left out."""
+    return {name: value for name, value in dataclasses.asdict(config).items() if value or name != "workers"}
+
+
 def _usable_executables(
     document: dict[str, Any], decoder: Decoder, pipeline: Pipeline, config: Config
 ) -> tuple[Executable, ...] | None:
     # Another version's executables are not even decoded: their fields may differ too.
     stored_for = (document.get("interface_version"), document["config"])
-    if stored_for != (INTERFACE_VERSION, dataclasses.asdict(config)):
+    if stored_for != (INTERFACE_VERSION, _settings(config)):
         return None
     executables = decoder.decode(tuple[Executable, ...], document.get("executables"))
     if len(executables) != len(pipeline.graphs):

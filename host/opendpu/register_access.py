@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 
-from opendpu_hdl.registers import REGISTERS, Status
+from opendpu_hdl.registers import ALL_REGISTERS, REGISTERS, Status
 
 from .device import Device, Remote
 
@@ -19,7 +19,7 @@ class Registers:
 
     def read_all(self, names: Sequence[str]) -> list[int]:
         """Over a link, each run of adjacent words takes one round trip."""
-        wanted = [REGISTERS[name] for name in names]
+        wanted = [ALL_REGISTERS[name] for name in names]
         offsets = [each.offset_in(self._core) + 4 * n for each in wanted for n in range(each.words)]
         words: Iterator[int]
         if self._remote is None:
@@ -34,7 +34,7 @@ class Registers:
         return [sum(next(words) << 32 * n for n in range(each.words)) for each in wanted]
 
     def write(self, name: str, value: int) -> None:
-        register = REGISTERS[name]
+        register = ALL_REGISTERS[name]
         for n in range(register.words):
             self._device.write_register(
                 register.offset_in(self._core) + 4 * n, int(value) >> 32 * n & 0xFFFF_FFFF

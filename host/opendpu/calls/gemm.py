@@ -7,7 +7,8 @@ from numpy.typing import ArrayLike, DTypeLike
 
 from .. import layers
 from ..arguments import choice, flag, whole
-from ..errors import InvalidError
+from ..errors import InvalidError, NotSupportedError
+from ..executable import Executable
 from ..graph import Window
 from ..memory import Buffer
 from ..schedule_cache import cached_schedule
@@ -76,7 +77,7 @@ class GemmCalls(Calls):
         w = self._matrix("b", b, (k, n), kind, ldb, by_columns != flag("trans_b", trans_b))
         y = self._matrix("c", c, (m, n), epilogue.dtype, ldc, by_columns)
         with self._call() as call:
-            if epilogue.on_device and k * 128 * 128 + largest(epilogue.bias) <= layers.INT32_MAX:
+            if _fits_device(k, epilogue):
                 _all_on_device(call, x, w, y, epilogue)
             else:
                 sums = product(call, x, w, slices)
@@ -97,6 +98,38 @@ class GemmCalls(Calls):
             if not a.size or not b.size:
                 return np.zeros((len(a), b.shape[1]), epilogue.dtype)
             return epilogue.finish(product(call, np.asarray(a), np.asarray(b), slices))
+
+    def gemm_program(
+        self,
+        *,
+        m: int,
+        n: int,
+        k: int,
+        bias: ArrayLike | None = None,
+        activation: Activation = None,
+        slope: ArrayLike | None = None,
+        scale: ArrayLike | None = None,
+        zero_point: int = 0,
+    ) -> Executable:
+        """`gemm` of dense int8 matrices, for a kernel to start on the array with pointers to A, B and C."""
+        m, n, k = whole("m", m, 1), whole("n", n, 1), whole("k", k, 1)
+        epilogue = Epilogue(
+            self._memory,
+            INT8,
+            n,
+            bias=bias,
+            activation=activation,
+            slope=slope,
+            scale=scale,
+            zero_point=zero_point,
+        )
+        if not _fits_device(k, epilogue):
+            raise NotSupportedError(
+                "the array cannot do this product alone: its sums must fit int32, its bias must be whole, "
+                "and its activation must be relu or leaky_relu, with a scale"
+            )
+        with self._copying() as call:
+            return _scheduled(call, m, k, n, epilogue)
 
     def _matrix(
         self,
@@ -132,15 +165,21 @@ def product(call: Call, a: Matrix | np.ndarray, b: Matrix | np.ndarray, slices: 
     return int16_product(call, a, b) if a.dtype == INT16 else float_product(call, a, b, slices)
 
 
+def _scheduled(call: Call, m: int, k: int, n: int, epilogue: Epilogue) -> Executable:
+    bias = np.resize(epilogue.bias.astype(INT32), n)
+    return cached_schedule(layers.convolution((m, 1, k), n, Window(), bias, epilogue.requant(n)), call.config)
+
+
+def _fits_device(k: int, epilogue: Epilogue) -> bool:
+    return epilogue.on_device and k * 128 * 128 + largest(epilogue.bias) <= layers.INT32_MAX
+
+
 def _all_on_device(call: Call, a: Matrix, b: Matrix, c: Matrix, epilogue: Epilogue) -> None:
     if c.by_columns and not epilogue.by_channel:
         a, b, c = b.T, a.T, c.T
-    (m, k), n = a.shape, b.shape[1]
-    bias = np.resize(epilogue.bias.astype(INT32), n)
-    graph = layers.convolution((m, 1, k), n, Window(), bias, epilogue.requant(n))
     in_place = c.is_dense and not c.overlaps(a) and not c.overlaps(b)
     y = c if in_place else scratch(call, c.shape, c.dtype)
     buffers = {"x": on_device(call, a), "w": on_device(call, b), "y": y.buffer}
-    call.run(cached_schedule(graph, call.config), buffers)
+    call.run(_scheduled(call, *a.shape, b.shape[1], epilogue), buffers)
     if not in_place:
         move(call, c, y)

@@ -11,7 +11,17 @@ import numpy as np
 
 from opendpu_hdl import isa, registers
 from opendpu_hdl.config import Config
-from opendpu_hdl.registers import CORE_STRIDE, OVERDUE_FACTOR, PAGE_BYTES, REGISTERS, Control, Fault, Status
+from opendpu_hdl.registers import ALL_REGISTERS as REGISTERS
+from opendpu_hdl.registers import (
+    BASES,
+    CORE_STRIDE,
+    OVERDUE_FACTOR,
+    PAGE_BYTES,
+    Control,
+    Fault,
+    KernelFault,
+    Status,
+)
 
 from ..errors import DeviceError, InvalidError
 from .hosted_memory import DEFAULT_MEMORY_BYTES, HostedMemory
@@ -81,15 +91,14 @@ class ModelDevice(HostedMemory):
         self._banks: list[Counter[int]] = [Counter() for _ in range(config.cores)]
         self._writable = {
             register.offset + 4 * n
-            for register in REGISTERS.values()
+            for register in registers.present(config).values()
             for n in range(register.words * (register.access == "rw"))
         }
         for bank in self._banks:
             self._words = bank  # those of the core that `_get` and `_set` work on
+            resets = registers.RESET_VALUES.keys() & registers.present(config)
             self._set(
-                **registers.constants(config),
-                TIMEOUT=registers.DEFAULT_TIMEOUT_CYCLES,
-                WINDOW_START=PAGE_BYTES,
+                **registers.constants(config), **{name: registers.RESET_VALUES[name] for name in resets}
             )
         self._moved_bytes = self._moved_spans = 0
 
@@ -109,6 +118,10 @@ class ModelDevice(HostedMemory):
                 with self._lock:
                     self._words = self._banks[core]
                     self._run()
+        elif offset == REGISTERS["LAUNCH"].offset and (workers := min(value, self._config.workers)):
+            with self._lock:
+                self._words = self._banks[core]
+                self._run_kernel(workers)
 
     def wait_for_interrupt(self) -> None:
         enable, status = (REGISTERS[name].offset for name in ("IRQ_ENABLE", "STATUS"))
@@ -178,6 +191,39 @@ class ModelDevice(HostedMemory):
                     whole += 1
             raise JobFault(failure.args[0], 0, whole) from None
         return bytes(program)
+
+    def _run_kernel(self, workers: int) -> None:
+        from .model_cluster import KernelStop, ModelCluster
+
+        own, moved = self._words, Counter[str]()
+
+        def run_array(bases: list[int], program_bytes: int) -> None:
+            self._words = own.copy()
+            try:
+                self._set(**{f"BASE{n}": base for n, base in enumerate(bases)}, PROGRAM_BYTES=program_bytes)
+                self._run()
+                moved.update({name: self._get(name) for name in ("READ_BYTES", "WRITE_BYTES")})
+                report = {name: self._get(name) for name in ("FAULT", "FAULT_QUEUE", "FAULT_INDEX")}
+            finally:
+                self._words = own
+            if report["FAULT"]:
+                self._set(**report)
+                raise KernelStop(KernelFault.ARRAY)
+
+        first = max(self._get("WINDOW_START") & -PAGE_BYTES, self.memory_start)
+        end = min((self._get("WINDOW_END") | PAGE_BYTES - 1) + 1, self.memory_start + self.memory_bytes)
+        window = self._bytes(first, end - first) if first < end else self._memory[:0]
+        bases = [self._get(f"BASE{n}") for n in range(BASES)]
+        self._set(FAULT=Fault.KERNEL, FAULT_QUEUE=0, FAULT_INDEX=0)
+        stop = ModelCluster(window, first, bases, run_array).run(workers, self._get("KERNEL_CYCLES"))
+        self._set(KERNEL_FAULT=stop.fault, KERNEL_PROCESSOR=stop.processor, KERNEL_ADDRESS=stop.address)
+        self._set(
+            READ_BYTES=moved["READ_BYTES"],
+            WRITE_BYTES=moved["WRITE_BYTES"],
+            STATUS=Status.DONE | Status.ERROR,
+        )
+        if not stop.fault:
+            self._set(FAULT=Fault.NONE, STATUS=Status.DONE)
 
     def _get(self, name: str) -> int:
         register = REGISTERS[name]

@@ -12,13 +12,21 @@ from pathlib import Path
 import numpy as np
 
 from opendpu_hdl.config import Config
-from opendpu_hdl.registers import CORE_STRIDE, COUNTERS, DEFAULT_TIMEOUT_CYCLES, REGISTERS, Control, Status
+from opendpu_hdl.registers import (
+    CLUSTER_REGISTERS,
+    CORE_STRIDE,
+    COUNTERS,
+    DEFAULT_TIMEOUT_CYCLES,
+    REGISTERS,
+    Control,
+    Status,
+)
 
 from ..arguments import whole
 from ..device import check_register
 from ..errors import DeviceError, InvalidError
 from ..files import replacing
-from ..register_access import joint_status
+from ..register_access import Registers, joint_status
 from .hosted_memory import DEFAULT_MEMORY_BYTES, MEMORY_START, HostedMemory
 from .mishaps import Mishaps, Traffic
 
@@ -83,6 +91,7 @@ class SimDevice(HostedMemory):
             sim_state=(None, c_void_p, c_void_p),
         )
         self._start_cycle, self._cores, self._lock = 0, config.cores, threading.RLock()
+        self._quiet_until = 0
         path = None if waveform is None else os.fsencode(waveform)
         self._handle = self._library.sim_open(
             self._memory.ctypes.data, MEMORY_START, self.memory_bytes, stalls, seed, path
@@ -118,8 +127,14 @@ class SimDevice(HostedMemory):
         return self._access(offset, write=False)
 
     def write_register(self, offset: int, value: int) -> None:
-        if offset % CORE_STRIDE == REGISTERS["CONTROL"].offset and value & Control.START:
+        core, own = divmod(offset, CORE_STRIDE)
+        if own == REGISTERS["CONTROL"].offset and value & Control.START:
             self._start_cycle = self._state().cycle
+        elif own == CLUSTER_REGISTERS["LAUNCH"].offset and value:
+            # A kernel may leave the bus alone for as long as it may run.
+            allowed = Registers(self, core).read("KERNEL_CYCLES")
+            self._start_cycle = self._state().cycle
+            self._quiet_until = max(self._quiet_until, self._start_cycle + allowed)
         self._access(offset, write=True, value=value)
 
     def wait_for_interrupt(self) -> None:
@@ -137,7 +152,10 @@ class SimDevice(HostedMemory):
             elif not joint_status(self, self._cores) & Status.BUSY:
                 if not self.tick(SLICE_CYCLES):  # the job may just have ended
                     raise DeviceError("no interrupt will come: no job is running, or IRQ_ENABLE is clear")
-            elif state.cycle - max(state.last_transfer, self._start_cycle) > self._hang_cycles:
+            elif (
+                state.cycle - max(state.last_transfer, self._start_cycle, self._quiet_until)
+                > self._hang_cycles
+            ):
                 raise DeviceError(
                     f"the job hangs: no interrupt and no transfer for {self._hang_cycles:,} cycles"
                 )

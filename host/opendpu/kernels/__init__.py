@@ -1,0 +1,1 @@
+"""Users' C kernels for the cluster: building, reading, binding and running them."""

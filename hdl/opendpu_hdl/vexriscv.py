@@ -11,6 +11,12 @@ _VARIANT = "verilog/VexRiscv.v"
 _DEFINE = re.compile(r"^`define (\w+) (.*)\n", re.M)
 # Names of states for a waveform viewer, and one assertion. The inner `ifdef` is indented further.
 _DEBUGGING = re.compile(r"^( *)`ifndef SYNTHESIS\n.*?^\1`endif\n", re.M | re.S)
+# Wires of features that this variant lacks. Nothing drives them, and strict tools refuse that.
+_UNDRIVEN = re.compile(
+    r"^(  wire .* (?:\w+(?:_fetch_isRemoved|Bus_rsp_bypassTranslation|_fence_\w\w)|dBus_rsp_payload_last));",
+    re.M,
+)
+_UNDRIVEN_OUTPUT = re.compile(r"^(?=  assign io_cpu_writeBack_isWrite )", re.M)
 
 
 def source() -> str:
@@ -22,5 +28,8 @@ def source() -> str:
     text = re.sub(r"^(module |  )(?=(VexRiscv|DataCache|InstructionCache) )", r"\1opendpu_", text, flags=re.M)
     # What the design does not care about becomes 0, so that all simulators and the chip agree.
     text = re.sub(r"(?<='b)x+", "0", text)
+    text = _UNDRIVEN_OUTPUT.sub(
+        "  assign io_cpu_writeBack_exclusiveOk = 0;\n", _UNDRIVEN.sub(r"\1 = 0;", text)
+    )
     licence = (files / "verilog/ext/VexRiscv/LICENSE").read_text("utf-8")
     return f"/* VexRiscv, from {PACKAGE} {importlib.metadata.version(PACKAGE)}\n\n{licence}*/\n{text}"

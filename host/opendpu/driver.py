@@ -26,6 +26,7 @@ _CAUSES = {
     Fault.BUS_ERROR: "the memory answered with an error",
     Fault.TIMEOUT: "the memory stalls, the program is damaged, or the TIMEOUT register is too low",
     Fault.START_WHILE_BUSY: "something else started the core",
+    Fault.KERNEL: "a kernel failed",
 }
 
 Counters = dict[str, int | None]

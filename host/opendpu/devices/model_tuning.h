@@ -1,4 +1,4 @@
-// Read before the C++ that Verilator writes, to make that faster. Its results stay the same.
+// Read before the C++ that Verilator writes, to make that faster and its RAMs random.
 #pragma once
 
 #include "verilated.h"
@@ -10,6 +10,11 @@
 #define VL_EXTENDS_QI VL_EXTENDS_QQ
 #define VL_MULS_III(lbits, lhs, rhs) (IData(lhs) * IData(rhs))
 #define VL_MULS_QQQ(lbits, lhs, rhs) (QData(lhs) * QData(rhs))
+
+// Verilator salts the value at power-up by the variable's name alone, so all words of a RAM would be equal.
+#define VL_SCOPED_RAND_RESET_I(bits, scope, salt) VL_SCOPED_RAND_RESET_I(bits, scope, VL_RANDOM_Q())
+#define VL_SCOPED_RAND_RESET_Q(bits, scope, salt) VL_SCOPED_RAND_RESET_Q(bits, scope, VL_RANDOM_Q())
+#define VL_SCOPED_RAND_RESET_W(bits, words, scope, salt) VL_SCOPED_RAND_RESET_W(bits, words, scope, VL_RANDOM_Q())
 
 // The model's `if`s are the enables of registers and RAMs, thousands of them, and most are off. With their
 // bodies out of line, a cycle takes few jumps.

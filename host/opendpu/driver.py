@@ -1,6 +1,7 @@
 """Runs jobs on the cores of any device, through its registers."""
 
 import dataclasses
+import threading
 import time
 from collections.abc import Sequence
 from typing import NamedTuple
@@ -66,6 +67,7 @@ class Driver:
 
     def __init__(self, device: Device, name: str) -> None:
         self._stopping: set[int] = set()
+        self._stopping_lock = threading.RLock()
         self.device, threadsafe = device, shareable(device)
         self.shared = guarding_writes(threadsafe, self._await_stopped)
         self.config = _read_config(Registers(device))
@@ -87,8 +89,9 @@ class Driver:
 
     def reset(self, core: int) -> None:
         """Abandon the core's job, and wait until its DMA is quiet."""
-        self._stopping.add(core)
-        self.registers[core].write("CONTROL", Control.RESET)
+        with self._stopping_lock:
+            self._stopping.add(core)
+            self.registers[core].write("CONTROL", Control.RESET)
         self._await_stopped()
 
     def run(
@@ -142,14 +145,14 @@ class Driver:
 
     def _await_stopped(self) -> None:
         """A write that the bus has held up would land in memory that has since been given to others."""
-        for core in self._stopping.copy():
+        with self._stopping_lock:
             deadline = time.monotonic() + RESET_SECONDS
-            while core in self._stopping and self.registers[core].read("STATUS") & Status.BUSY:
+            while any(self.registers[core].read("STATUS") & Status.BUSY for core in self._stopping):
                 if time.monotonic() > deadline:
                     raise DeviceError(
                         f"the device is still busy {RESET_SECONDS} s after a reset; reset its bus"
                     )
-            self._stopping.discard(core)
+            self._stopping.clear()
 
     def _look_after_cores(self) -> None:
         if self._simulator is None:

@@ -3,7 +3,7 @@ BIN := .venv/bin
 BOARDS = $(shell $(BIN)/python -c 'from opendpu_boards.board import NAMES; print(*NAMES)')
 FOR_TESTS := $(addprefix .venv/extras/,demo test boards firmware cosim) tools
 
-.PHONY: run test test-slow soak bench accuracy lint timing boards tools
+.PHONY: run test test-slow soak faults bench accuracy lint timing boards tools
 
 run: .venv/extras/demo tools
 	$(BIN)/python examples/resnet18.py
@@ -16,6 +16,9 @@ test-slow: $(FOR_TESTS)
 
 soak: tools
 	$(BIN)/python -m tb.soak $(SOAK)
+
+faults: tools
+	$(BIN)/python -m tb.faults $(FAULTS)
 
 bench: tools
 	$(BIN)/opendpu bench $(BENCH)

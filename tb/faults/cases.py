@@ -6,11 +6,12 @@ import random
 from opendpu.devices.sim import SimDevice
 from opendpu_hdl.config import PRESETS
 
+from ..configs import BLOCKS
 from . import bus_cases, program_cases
 from .rig import MEMORY_BYTES, Rig
 
 KINDS = (*bus_cases.CASES, *program_cases.CASES)
-CONFIGS = (PRESETS["tiny"], dataclasses.replace(PRESETS["tiny"], cores=2, axi_width_factor=2))
+CONFIGS = (PRESETS["tiny"], dataclasses.replace(PRESETS["tiny"], cores=2, axi_width_factor=2), BLOCKS)
 PROGRAMS = 60
 
 

@@ -6,6 +6,7 @@ SLOW = (
     r"^opendpu generate --preset m2048",
     r"^python examples/accuracy\.py",
     r"^python examples/cores\.py| --device sim:two\.toml",
+    r"^python examples/(vector_add|kernel_scaling)\.py$",
     r"^python ip/test_opendpu\.py",
     r"^python -m ziglang ",
 )

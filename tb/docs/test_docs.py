@@ -16,7 +16,7 @@ from tb.docs import exceptions, stand_ins
 from tb.docs.pages import INDENT, PAGES, ROOT, Snippet, mentions, snippets
 
 SNIPPETS = {name: snippets(path) for name, path in PAGES.items()}
-EXAMPLES = sorted(path.name for path in (ROOT / "examples").iterdir() if path.name != "__pycache__")
+EXAMPLES = sorted(path.name for path in (ROOT / "examples").iterdir() if path.suffix not in ("", ".c"))
 
 
 def matches(patterns, snippet):

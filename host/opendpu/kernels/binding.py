@@ -32,17 +32,16 @@ class Binder:
         self._driver, self._elf, self._place = driver, elf, place
         self.pointers, self.bound_bytes = Pointers(driver.device.memory_start, skewed=True), 0
 
-    def bind(self, arguments: Mapping[str, Any]) -> int:
-        """Puts the list of arguments into memory, and gives the pointer to it."""
+    def bind(self, arguments: Mapping[str, Any]) -> bytes:
+        """The list for the start-up code."""
         try:
             return self._listed(arguments)
         except NotSupportedError:
             self.pointers, self.bound_bytes = Pointers(self._driver.device.memory_start, skewed=False), 0
             return self._listed(arguments)
 
-    def _listed(self, arguments: Mapping[str, Any]) -> int:
-        values = argument_list(self._value(*each) for each in arguments.items())
-        return self._pointer("the list of arguments", self._place(len(values), values))
+    def _listed(self, arguments: Mapping[str, Any]) -> bytes:
+        return argument_list(self._value(*each) for each in arguments.items())
 
     def _value(self, name: str, value: Any) -> tuple[int, bytes]:
         """The global's address, and its bytes."""
@@ -52,6 +51,8 @@ class Binder:
             content = struct.pack("<I", self._pointer_to(name, value, kind.dtype) if value else 0)
         elif kind.kind == "array_program" and isinstance(value, Executable):
             content = self._array_program(name, value)
+        elif kind.kind == "array" and isinstance(value, bytes):
+            content = value
         elif kind.kind in ("number", "array") and kind.dtype is not None:
             content = _numbers(name, value, kind.dtype)
         elif kind.kind == "other" and isinstance(value, bytes | np.ndarray | np.void):
@@ -76,9 +77,8 @@ class Binder:
         if name in known:
             return self._elf.globals[name]
         if name in self._elf.globals or name in self._elf.hidden:
-            word = "const" if name in self._elf.globals else "static"
             raise InvalidError(
-                f"{name} is {word}, so the compiler may have fixed its value; remove the `{word}`"
+                f"{name} is const or static, so the compiler may have fixed its value; make it neither"
             )
         hint = "".join(f"; did you mean {each}?" for each in difflib.get_close_matches(str(name), known, 1))
         raise InvalidError(
@@ -130,11 +130,10 @@ def _guessed(value: Any, nbytes: int) -> CType:
 
 def _numbers(name: str, value: Any, dtype: np.dtype) -> bytes:
     """Floats are rounded. Nothing else may change."""
-    given = np.asarray(
-        np.frombuffer(value, dtype.str[1] + "1")
-        if isinstance(value, bytes) and dtype.itemsize == 1
-        else value
-    )
+    try:
+        given = np.asarray(value)
+    except ValueError:  # ragged
+        given = np.asarray(None)
     if given.dtype.kind not in "biuf":
         raise InvalidError(
             f"{name} holds {dtype.name}, and cannot take a {type(value).__name__} of this value"

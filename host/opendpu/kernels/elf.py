@@ -108,7 +108,7 @@ class Elf:
             raise InvalidError(
                 "the kernel is not linked with the start-up code and link.ld of firmware/kernel"
             )
-        return KernelImage(bytes(code))
+        return KernelImage(bytes(code) + bytes(-len(code) % 4))
 
     def _symbols(self) -> Iterator[Any]:
         table: Any

@@ -7,7 +7,7 @@ import weakref
 from collections.abc import Callable, Mapping
 from typing import TYPE_CHECKING, Any, Self
 
-from opendpu_hdl.cluster import CODE_BASE, REGION_BYTES, STACK_BASE, stack_bytes
+from opendpu_hdl.cluster import CODE_BASE, REGION_BYTES, STACK_BASE, region_address, stack_bytes
 from opendpu_hdl.registers import COUNTER_BITS
 
 from ..arguments import whole
@@ -24,6 +24,7 @@ if TYPE_CHECKING:
     from .elf import Elf
 
 MOST_PRINTF_BYTES = 1 << 22
+USUAL_ARGUMENT_BYTES = 1024
 
 
 class Launch:
@@ -115,7 +116,7 @@ class KernelProgram:
         weakref.finalize(self, self._queue.close, abandon=True)
         with contextlib.ExitStack() as stack:
             self._buffers = {
-                CODE_BASE: self._place(stack, len(self._image.code), self._image.code),
+                CODE_BASE: self._place(stack, len(self._image.code) + USUAL_ARGUMENT_BYTES, self._image.code),
                 DATA_BASE: self._place(stack, nbytes),
                 STACK_BASE: self._place(stack, stack_bytes(self.workers)),
             }
@@ -140,10 +141,7 @@ class KernelProgram:
             binder = Binder(
                 self._driver, self._elf, lambda nbytes, content: self._place(stack, nbytes, content)
             )
-            pointer = binder.bind({**(arguments or {}), **named})
-            self._driver.memory.copy(
-                self._buffers[CODE_BASE], self._image.header(pointer, self._image.printf_bytes)
-            )
+            self._write_arguments(binder.bind({**(arguments or {}), **named}))
             start = KernelStart(
                 self.workers, self._timeout or default_cycles(self._driver, binder.bound_bytes)
             )
@@ -167,6 +165,16 @@ class KernelProgram:
 
     def __exit__(self, failure: type[BaseException] | None, *details: object) -> None:
         self.close(abandon=failure is not None)
+
+    def _write_arguments(self, listed: bytes) -> None:
+        """They follow the code, which moves if they find no room."""
+        code, memory = self._image.code, self._driver.memory
+        if len(code) + len(listed) > (old := self._buffers[CODE_BASE]).nbytes:
+            self._buffers[CODE_BASE] = self._place(self._closing, len(code) + len(listed), code)
+            memory.free(old)
+        header = self._image.header(region_address(CODE_BASE) + len(code), self._image.printf_bytes)
+        memory.copy(self._buffers[CODE_BASE], header)
+        memory.copy(self._buffers[CODE_BASE], listed, dst_offset=len(code))
 
     def _run(self, bases: list[int], start: KernelStart, _: int, ticket: Ticket) -> tuple[Counters, str]:
         driver, elf = self._driver, self._elf

@@ -1,4 +1,4 @@
-"""The Verilog of the cluster's processor: VexRiscv, as its PyPI package has it, under the IP's prefix."""
+"""The Verilog of the cluster's processor: VexRiscv, from its PyPI package, under the IP's prefix."""
 
 import importlib.metadata
 import importlib.resources
@@ -16,7 +16,15 @@ _UNDRIVEN = re.compile(
     r"^(  wire .* (?:\w+(?:_fetch_isRemoved|Bus_rsp_bypassTranslation|_fence_\w\w)|dBus_rsp_payload_last));",
     re.M,
 )
-_UNDRIVEN_OUTPUT = re.compile(r"^(?=  assign io_cpu_writeBack_isWrite )", re.M)
+_EDITS = {
+    "  assign io_cpu_writeBack_isWrite ": "  assign io_cpu_writeBack_exclusiveOk = 0;\n{}",
+    # It has no CSR from 0x800 up that a kernel needs, and would pass over them in silence. But `unimp`, with
+    # which a compiler stops a program, is a write to one. So these are illegal instructions.
+    "CsrPlugin_selfException_valid = 1'b0": (
+        "{} || (execute_arbitration_isValid && execute_IS_CSR && execute_INSTRUCTION[31])"
+    ),
+    "CsrPlugin_selfException_payload_code = 4'b0;": "{} CsrPlugin_selfException_payload_code[1] = 1'b1;",
+}
 
 
 def source() -> str:
@@ -28,8 +36,10 @@ def source() -> str:
     text = re.sub(r"^(module |  )(?=(VexRiscv|DataCache|InstructionCache) )", r"\1opendpu_", text, flags=re.M)
     # What the design does not care about becomes 0, so that all simulators and the chip agree.
     text = re.sub(r"(?<='b)x+", "0", text)
-    text = _UNDRIVEN_OUTPUT.sub(
-        "  assign io_cpu_writeBack_exclusiveOk = 0;\n", _UNDRIVEN.sub(r"\1 = 0;", text)
-    )
+    text = _UNDRIVEN.sub(r"\1 = 0;", text)
+    for old, new in _EDITS.items():
+        before, after = text.split(old)
+        text = before + new.format(old) + after
     licence = (files / "verilog/ext/VexRiscv/LICENSE").read_text("utf-8")
-    return f"/* VexRiscv, from {PACKAGE} {importlib.metadata.version(PACKAGE)}\n\n{licence}*/\n{text}"
+    version = importlib.metadata.version(PACKAGE)
+    return f"/* VexRiscv, from {PACKAGE} {version}, with small changes\n\n{licence}*/\n{text}"

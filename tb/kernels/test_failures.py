@@ -21,6 +21,8 @@ int main(void) {{ printf("so far|"); {}; parallel_start(work); }}
 """
 FAILURES = {
     "illegal": ("if (core_id() == 2) __builtin_trap();", "", "at <source>:3, worker 2 met an illegal"),
+    "breakpoint": ("", '__asm__ volatile("ebreak")', ":4, the master met an illegal"),
+    "counter": ("", '__asm__ volatile(".word 0xC0002073")', ":4, the master met an illegal"),
     "abort": ("", "abort()", r"at <source>:4, the master called abort\(\)"),
     "misaligned load": (
         "",
@@ -157,6 +159,9 @@ def busy_case(ctx, seed):
         # The bases are still those of the last launch.
         ctx.write_register("LAUNCH", 4)
         assert not device.tick(draw.randrange(cycles // 2))
+        # In half of the cases the array is at work, or is about to be.
+        while seed // 6 % 2 == 0 and not device.tick(10) and not ctx.read_register("ARRAY_CYCLES"):
+            pass
         if kind == 4:
             ctx.write_register("CONTROL", Control.RESET)
         else:

@@ -17,7 +17,6 @@ from .printed import text_of
 _CAUSES = {
     0: "jumped to the misaligned address {value:#010x}",
     2: "met an illegal instruction",
-    3: "met a breakpoint",
     4: "loaded from the misaligned address {value:#010x}",
     6: "stored to the misaligned address {value:#010x}",
     11: "made a system call",

@@ -93,7 +93,9 @@ class ClusterShell:
 
         (start, reset, acknowledge), launch = registers.control, registers.launch.any()
         array_busy, most = array.status[0], self._config.workers
-        from_kernel = Cat(delay(m, cluster.array_start & control.running, reset=True), ~control.running)
+        # A reset that stayed high would keep the array busy.
+        ended = delay(m, control.running, reset=True) & ~control.running
+        from_kernel = delay(m, Cat(cluster.array_start & control.running, ended), reset=True)
         m.d.comb += [
             control.control.eq(
                 Cat(Mux(busy, start | launch, launch & ~array_busy), reset, acknowledge | start)

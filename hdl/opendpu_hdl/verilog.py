@@ -22,8 +22,7 @@ _LARGE_RAMS = r"^module \S+\.(?:activations|weight_buffer)\.ram\.lane\d+$.*?^end
 
 def generate(config: Config, options: VerilogOptions = DEFAULT_OPTIONS) -> str:
     """The module `opendpu` and all below it. The same configuration always gives the same text."""
-    text = convert(OpenDpu(config, options), "opendpu", options.ram_style)
-    return vivado.annotate(text, config, options) + (_waived(vexriscv.source()) if config.workers else "")
+    return vivado.annotate(convert(OpenDpu(config, options), "opendpu", options.ram_style), config, options)
 
 
 def convert(block: Elaboratable, name: str, ram_style: str = "auto") -> str:
@@ -52,10 +51,9 @@ def convert(block: Elaboratable, name: str, ram_style: str = "auto") -> str:
     ).stdout
     text = re.sub(rf"\\({name}\.\S+) ", lambda match: re.sub(r"\W", "_", match[1]), with_enables(text))
     # Fields that a configuration does not need have no bits. Nothing reads them, but Yosys declares them.
-    return _waived(re.sub(r"^  wire \[-1:0\] .*", "", text, flags=re.M))
-
-
-def _waived(text: str) -> str:
+    text = re.sub(r"^  wire \[-1:0\] .*", "", text, flags=re.M)
+    if vexriscv.MODULE in text:
+        text += vexriscv.source()
     waivers = "".join(f"/* verilator lint_off {warning} */\n" for warning in _WAIVED)
     return f"/* verilator lint_save */\n{waivers}{text}/* verilator lint_restore */\n"
 

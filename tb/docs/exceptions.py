@@ -8,7 +8,7 @@ SLOW = (
     r"^python examples/cores\.py| --device sim:two\.toml",
     r"^python examples/(vector_add|kernel_scaling)\.py$",
     r"^python ip/test_opendpu\.py",
-    r"^python -m ziglang ",
+    r"^python -m ziglang (?!.*firmware/kernel)",
 )
 
 # What cannot run as it is written, and the test or the file that does the same.

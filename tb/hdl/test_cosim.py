@@ -19,6 +19,7 @@ from opendpu.program import Program
 from opendpu.runtime import run_golden
 from opendpu_hdl.rtl.top import OpenDpu
 from tb import onnx_models
+from tb.kernels.sources import example
 
 from . import clock, simulators
 
@@ -110,6 +111,15 @@ async def mistakes_get_a_message_and_the_bench_goes_on(dut):
         await device(register_start=0, timeout_cycles=50).run(product)
 
 
+@cocotb.test
+async def a_kernel(dut):
+    device = (await connect(dut))()
+    state, weights = np.random.default_rng(0).integers(-128, 128, (2, 3, 3), np.int8)
+    module = example("kernel_gemm")
+    result = await device.run(lambda ctx: module["on_device"](ctx, state, weights, 1))
+    np.testing.assert_array_equal(result, module["in_numpy"](state, weights, 1))
+
+
 def save_network(folder, frames):
     source = onnx_models.classifier()
     inputs = onnx_models.random_inputs(source)
@@ -129,3 +139,9 @@ def test_cosim_with_two_cores(builds, tmp_path):
     save_network(tmp_path, 2)
     build = builds.get("icarus", "cosim-cores", lambda: Soc(dataclasses.replace(TINY, cores=2)))
     simulators.run("icarus", build, tmp_path, __name__, ["a_batch_on_two_cores"], {})
+
+
+@pytest.mark.slow
+def test_cosim_with_a_cluster_whose_rams_start_unknown(builds, tmp_path):
+    build = builds.get("icarus", "cosim-cluster", lambda: Soc(dataclasses.replace(TINY, workers=1)))
+    simulators.run("icarus", build, tmp_path, __name__, ["a_kernel"], {})

@@ -1,8 +1,15 @@
 """Kernels that several tests run, and the way from arrays to buffers and back."""
 
+import runpy
+from pathlib import Path
+
 import numpy as np
 
 HEADER = '#include "opendpu_kernel.h"\n'
+
+
+def example(name):
+    return runpy.run_path(Path(__file__).parents[2] / "examples" / f"{name}.py")
 
 
 def run(ctx, source, options=None, **arguments):

@@ -2,8 +2,6 @@
 
 import dataclasses
 import itertools
-import runpy
-from pathlib import Path
 
 import numpy as np
 import pytest
@@ -12,15 +10,10 @@ import opendpu
 from opendpu_hdl import verilog
 from opendpu_hdl.config import PRESETS
 
-from .sources import check_scatter, run
+from .sources import check_scatter, example, run
 
-EXAMPLES = Path(__file__).parents[2] / "examples"
 # Lines this far apart fall into one set of the shared cache, or into two.
 SAME_SET_BYTES = 513 * 64
-
-
-def example(name):
-    return runpy.run_path(EXAMPLES / f"{name}.py")
 
 
 @pytest.mark.parametrize("size", [1, 100, 3001])

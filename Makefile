@@ -3,7 +3,7 @@ BIN := .venv/bin
 BOARDS = $(shell $(BIN)/python -c 'from opendpu_boards.board import NAMES; print(*NAMES)')
 FOR_TESTS := $(addprefix .venv/extras/,demo test boards firmware cosim) tools
 
-.PHONY: run test test-slow soak faults bench accuracy lint timing boards tools
+.PHONY: run test test-slow soak faults fuzz bench accuracy lint timing boards tools
 
 run: .venv/extras/demo tools
 	$(BIN)/python examples/resnet18.py
@@ -19,6 +19,10 @@ soak: tools
 
 faults: tools
 	$(BIN)/python -m tb.faults $(FAULTS)
+
+fuzz: $(FOR_TESTS)
+	$(BIN)/python -m tb.fuzz $(FUZZ)
+	$(BIN)/python -m pytest -m slow tb/fuzz
 
 bench: tools
 	$(BIN)/opendpu bench $(BENCH)

@@ -75,12 +75,11 @@ def load_network(
 ) -> Network:
     """The model as a float network in standard form, with any scales that it came with."""
     if not isinstance(model, onnx.ModelProto):
-        source = import_model(model, weights, random_weights, input_shapes)
+        network = ingest(import_model(model, weights, random_weights, input_shapes), input_shapes)
     elif weights is None:
-        source = onnx_file.checked(model, "the model")
+        network = ingest(onnx_file.checked(model, "the model"), input_shapes)
     else:
         raise InvalidError("an ONNX model holds its own weights")
-    network = ingest(source, input_shapes)
     qdq.absorb(network)
     if random_weights:
         untrained.randomize(network)

@@ -1,5 +1,6 @@
 """Reads pictures and turns them into a model's input."""
 
+import struct
 import threading
 import warnings
 from pathlib import Path
@@ -51,7 +52,8 @@ def read(path: Path) -> Image.Image:
             ) from error
         except Image.UnidentifiedImageError as error:
             raise InvalidError(f"{path} is neither a picture nor an .npy file") from error
-        except (OSError, ValueError, SyntaxError) as error:
+        # Each of Pillow's decoders has its own way to say that a file is damaged.
+        except (OSError, ValueError, SyntaxError, RuntimeError, TypeError, EOFError, struct.error) as error:
             raise InvalidError(f"{path} cannot be read as a picture: {error}") from error
 
 

@@ -1,20 +1,15 @@
 """For each format: writes one damaged file into the working folder, and gives the commands to try on it."""
 
 import contextlib
-import hashlib
 import io
-import json
 import shlex
 import struct
 import zipfile
 from pathlib import Path
 
-import flatbuffers
 import numpy as np
-import onnx
 from ai_edge_litert import schema_py_generated as tflite_schema
 from google.protobuf import text_format
-from google.protobuf.message import Message
 from PIL import Image
 
 from opendpu import Config, OpenDpuError
@@ -22,10 +17,10 @@ from opendpu.compiler import compile_model
 from opendpu.importers.caffe import caffemodel, schema
 from opendpu.importers.caffe.messages import message_class
 from opendpu.pipeline import Preprocessing
-from opendpu.program import HEADER, MAGIC, Program
+from opendpu.program import Program
 from tb.onnx_models import classifier
 
-from . import seeds
+from . import containers, seeds
 from .mutation import damaged, miswritten, mutate, places
 
 # The one configuration for which `report` may build a simulator.
@@ -43,21 +38,16 @@ def _written(random, trees, write):
     if random.random() < 0.12:
         return damaged(random, write(tree))
     while True:
-        with contextlib.suppress(AttributeError, LookupError, OverflowError, TypeError, ValueError, struct.error):
+        with contextlib.suppress(
+            AttributeError, LookupError, OverflowError, TypeError, ValueError, struct.error
+        ):
             return write(mutate(random, tree, random.choice(trees)))
 
 
-def _tree(message):
-    def plain(value):
-        if isinstance(value, Message):
-            return _tree(value)
-        return value if isinstance(value, int | float | str | bytes) else [plain(each) for each in value]
-
-    return {field.name: plain(value) for field, value in message.ListFields()}
-
-
 def _text(random, content):
-    return miswritten(random, content.decode("latin-1")).encode("latin-1") if random.random() < 0.1 else content
+    return (
+        miswritten(random, content.decode("latin-1")).encode("latin-1") if random.random() < 0.1 else content
+    )
 
 
 def _compiled(line):
@@ -71,8 +61,12 @@ def _compiled(line):
 def _inputs(program):
     arguments = []
     for number, port in enumerate(program.pipeline.inputs):
-        np.save(f"in{number}.npy", np.ones(port.shape, port.dtype if port.dtype in np.sctypeDict else np.int8))
-        arguments.append(f"{port.name}=in{number}.npy" if len(program.pipeline.inputs) > 1 else f"in{number}.npy")
+        np.save(
+            f"in{number}.npy", np.ones(port.shape, port.dtype if port.dtype in np.sctypeDict else np.int8)
+        )
+        arguments.append(
+            f"{port.name}=in{number}.npy" if len(program.pipeline.inputs) > 1 else f"in{number}.npy"
+        )
     return shlex.join(arguments).replace("\0", "")
 
 
@@ -81,37 +75,17 @@ def _scales(random):
     return random.choice(("--random-weights", "--calibrate x.npy"))
 
 
-def _cfg_tree(text):
-    sections = []
-    for word in text.split():
-        key, equals, value = word.partition("=")
-        if equals:
-            values = [json.loads(each) if each[-1].isdigit() and each[0] in "-0123456789" else each for each in value.split(",")]
-            sections[-1][key] = values if len(values) > 1 else values[0]
-        else:
-            sections.append({"": word})
-    return sections
-
-
-def _cfg(sections):
-    def text(value):
-        return ",".join(map(str, value)) if isinstance(value, list) else value
-
-    lines = (f"{key}={text(v)}" if key else str(v) for section in sections for key, v in section.items())
-    return "\n".join(lines).encode()
-
-
 def _cfgs():
-    return [_cfg_tree(text) for text in seeds.DARKNET]
+    return [containers.cfg_tree(text) for text in seeds.DARKNET]
 
 
 def darknet_cfg(random, valid):
-    Path("net.cfg").write_bytes(_text(random, _written(random, valid, _cfg)))
+    Path("net.cfg").write_bytes(_text(random, _written(random, valid, containers.cfg_bytes)))
     yield from _compiled("net.cfg --random-weights")
 
 
 def darknet_weights(random, valid):
-    Path("net.cfg").write_bytes(_cfg(valid[1]))
+    Path("net.cfg").write_bytes(containers.cfg_bytes(valid[1]))
     # Two convolutions, and a connected layer with batch norm.
     tree = {"header": [0, 2, 5, 0, 0], "values": [random.uniform(0.1, 1) for _ in range(112 + 76 + 32)]}
 
@@ -124,7 +98,7 @@ def darknet_weights(random, valid):
 
 
 def _prototxts():
-    return [_tree(text_format.Parse(text, CAFFE_TEXT())) for text in seeds.CAFFE]
+    return [containers.message_tree(text_format.Parse(text, CAFFE_TEXT())) for text in seeds.CAFFE]
 
 
 def _prototxt(tree):
@@ -141,7 +115,10 @@ def caffe_weights(random, valid):
     shapes = {1: [(4, 3, 3, 3), (4,)], 2: [(4,), (4,), (1,)], 3: [(4,), (4,)], 6: [(4, 100), (4,)]}
 
     def blob(shape):
-        return {"shape": {"dim": list(shape)}, "data": [random.uniform(0.1, 1) for _ in range(np.prod(shape))]}
+        return {
+            "shape": {"dim": list(shape)},
+            "data": [random.uniform(0.1, 1) for _ in range(np.prod(shape))],
+        }
 
     layers = [{"name": f"layer{n}", "blobs": [*map(blob, each)]} for n, each in shapes.items()]
     layers[0]["blobs"][0] |= {"num": 4, "channels": 3, "height": 3, "width": 3}
@@ -160,27 +137,17 @@ def _flatbuffers():
     return trees
 
 
-def _flatbuffer(tree):
-    builder = flatbuffers.Builder()
-    builder.Finish(tree.Pack(builder), b"TFL3")
-    return bytes(builder.Output())
-
-
 def tflite(random, valid):
-    Path("net.tflite").write_bytes(_written(random, valid, _flatbuffer))
+    Path("net.tflite").write_bytes(_written(random, valid, containers.flatbuffer))
     yield from _compiled("net.tflite --random-weights")
 
 
 def _onnx_trees():
-    return [_tree(each) for each in seeds.onnx_models()]
-
-
-def _onnx(tree):
-    return onnx.ModelProto(**tree).SerializeToString()
+    return [containers.message_tree(each) for each in seeds.onnx_models()]
 
 
 def onnx_model(random, valid):
-    Path("net.onnx").write_bytes(_written(random, valid, _onnx))
+    Path("net.onnx").write_bytes(_written(random, valid, containers.onnx_bytes))
     yield from _compiled(f"net.onnx {_scales(random)}")
 
 
@@ -189,58 +156,18 @@ def _programs():
     settings = {"config": TINY, "random_weights": True, "preprocessing": Preprocessing((127.5,), (128.0,))}
     programs = [compile_model(each, **settings) for each in seeds.onnx_models()[1:]]
     programs.append(compile_model(classifier(), names=list("abcd"), **settings))
-    for suffix, texts in ((".cfg", [_cfg(each).decode() for each in _cfgs()]), (".prototxt", seeds.CAFFE)):
+    for suffix, texts in (
+        (".cfg", [containers.cfg_bytes(each).decode() for each in _cfgs()]),
+        (".prototxt", seeds.CAFFE),
+    ):
         for text in texts:
             (path := Path(f"seed{suffix}")).write_text(text)
             programs.append(compile_model(path, **settings))
-    return [_unpacked(program.to_bytes()) for program in programs]
-
-
-def _unpacked(content):
-    _, _, text_bytes, _ = HEADER.unpack_from(content)
-    data = content[HEADER.size + text_bytes :]
-
-    def inline(node):
-        if "offset" in node and "dtype" in node:
-            nbytes = int(np.prod(node["shape"])) * np.dtype(node["dtype"]).itemsize
-            node["content"], node["offset"] = data[node["offset"] :][:nbytes], 0
-        if node.get("class") == "OnnxStage":
-            node["model"] = {"onnx": _tree(onnx.load_from_string(node["model"]["content"]))}
-        if node.get("class") == "Executable":
-            image, length = node["image"].pop("content"), node["instruction_bytes"]
-            node["image"] |= {"instructions": image[:length], "content": image[length:]}
-        return node
-
-    return json.loads(content[HEADER.size :][:text_bytes], object_hook=inline)
-
-
-def _packed(tree):
-    """With a right header and checksum."""
-    data = bytearray()
-
-    def stored(node):
-        if isinstance(node, list):
-            return [stored(each) for each in node]
-        if not isinstance(node, dict):
-            return node
-        if "onnx" in node:
-            model = _onnx(node["onnx"])
-            node = {"dtype": "uint8", "shape": [len(model)], "offset": 0, "content": model}
-        if "content" in node:
-            node, start = dict(node), len(data)
-            data.extend(node.pop("instructions", b"") + node.pop("content"))
-            data.extend(bytes(-len(data) % 8))
-            return node | {"offset": start + node["offset"]}
-        return {key: stored(value) for key, value in node.items()}
-
-    text = json.dumps(stored(tree)).encode()
-    text += b" " * (-len(text) % 8)
-    body = HEADER.pack(MAGIC, 1, len(text), len(data)) + text + data
-    return body + hashlib.sha256(body).digest()
+    return [containers.program_tree(program.to_bytes()) for program in programs]
 
 
 def program(random, valid):
-    Path("net.dpu").write_bytes(_written(random, valid, _packed))
+    Path("net.dpu").write_bytes(_written(random, valid, containers.program_bytes))
     yield "export net.dpu -o exported"
     try:
         loaded = Program.load("net.dpu")
@@ -249,7 +176,10 @@ def program(random, valid):
     PICTURE.save("p.png")
     yield f"run net.dpu {_inputs(loaded)} --device model -o out.npz"
     others = ["run net.dpu p.png --device model", "detect net.dpu p.png --device model"]
-    others += ["compile net.dpu --preset m32 -o out.dpu", *["compile net.dpu --input-shape 1,3,16,12 -o out.dpu"] * 2]
+    others += [
+        "compile net.dpu --preset m32 -o out.dpu",
+        *["compile net.dpu --input-shape 1,3,16,12 -o out.dpu"] * 2,
+    ]
     yield random.choice(others + ["report net.dpu"] * 2 * (loaded.config == TINY))
 
 
@@ -280,7 +210,9 @@ def _pictures():
     kinds = {"PNG": "RGB P I;16", "JPEG": "RGB CMYK", "GIF": "P", "BMP": "RGB P", "TIFF": "RGB I;16"}
     for kind, modes in (kinds | {"WEBP": "RGB", "PPM": "RGB", "AVIF": "RGB"}).items():
         for mode in modes.split():
-            PICTURE.convert("L" if mode == "I;16" else mode).convert(mode).save(file := io.BytesIO(), kind, exif=exif)
+            PICTURE.convert("L" if mode == "I;16" else mode).convert(mode).save(
+                file := io.BytesIO(), kind, exif=exif
+            )
             found.append(file.getvalue())
     return _classifier(), found
 

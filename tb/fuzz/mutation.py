@@ -8,7 +8,22 @@ from collections import defaultdict
 WHOLE = (0, 1, 2, 3, 4, 5, 7, 16, 33, 127, 128, 255, 256, 1000, 4097, 65535, 65536, 10**6, 999_999_999)
 EDGES = (2**31 - 1, 2**31, 2**32 - 1, 2**32, 2**40, 2**62, 2**63 - 1, 2**63, 10**400)
 REAL = (0.0, -0.0, 1.0, -1.0, 0.5, 1e-45, 1e-30, 1e-8, 1e8, 1e30, 3e38, -3e38, math.inf, -math.inf, math.nan)
-TEXT = ("", " ", "\0", "\ud800", "猫", "../x", "/", "%s{0}", "</script>*/", "x" * 5000, "[]", "{}", "null", "-1")
+TEXT = (
+    "",
+    " ",
+    "\0",
+    "\ud800",
+    "猫",
+    "../x",
+    "/",
+    "%s{0}",
+    "</script>*/",
+    "x" * 5000,
+    "[]",
+    "{}",
+    "null",
+    "-1",
+)
 STRANGERS = (None, True, 0, 0.5, "", [], {}, [[]])
 
 
@@ -39,7 +54,8 @@ def mutate(random, tree, donor):
     for _ in range(random.choice((1, 1, 1, 2, 3))):
         if not (own := places(tree)):
             break
-        field = random.choice(list(own))
+        numbers = [name for name, ((holder, key), *_) in own.items() if type(holder[key]) is int]
+        field = random.choice(random.choice((numbers, None)) or list(own))
         holder, key = random.choice(own[field])
         value, dice = holder[key], random.random()
         other, other_key = random.choice(random.choice((own, foreign)).get(field) or own[field])

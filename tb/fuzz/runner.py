@@ -1,7 +1,7 @@
 """Runs cases in a child process with capped memory. Each command must end with status 0 or 2, and soon.
 
-The limits on tensors, weights and pictures are scaled down, so that no valid file is large. Whatever still takes
-much time or memory has slipped past them.
+The limits on tensors, weights and pictures are scaled down, so that no valid file is large. Whatever still
+takes much time or memory has slipped past them.
 """
 
 import contextlib
@@ -119,7 +119,11 @@ def _command(line):
         signal.setitimer(signal.ITIMER_PROF, 0)
     message = said.getvalue()
     assert status == 0 or (status == cli.EXIT_ERROR and "error: " in message), message
-    assert cli.OUT_OF_MEMORY not in message and "bad_alloc" not in message and "Failed to allocate" not in message, message
+    assert (
+        cli.OUT_OF_MEMORY not in message
+        and "bad_alloc" not in message
+        and "Failed to allocate" not in message
+    ), message
     assert (growth := _peak_bytes() - before) < MOST_GROWTH_BYTES, f"it took {growth >> 20} MiB more"
     return status
 

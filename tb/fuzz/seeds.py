@@ -28,7 +28,7 @@ DARKNET = [
 
 
 def _chain(*layers):
-    """Each is a kind, its settings, and perhaps its bottoms and tops. Layer n makes tn from the one before."""
+    """Each is a kind, its settings, and perhaps bottoms and tops. Layer n makes tn from the one before."""
     text = 'input: "t0" input_shape { dim: [1, 3, 8, 8] }\n'
     for n, (kind, settings, *ports) in enumerate(layers, 1):
         bottoms, tops = [*ports, *(f"t{n - 1}", f"t{n}")[len(ports) :]]
@@ -41,7 +41,9 @@ def _conv(count, more="kernel_size: 1", kind="Convolution"):
 
 
 _FIRST = _conv(4, "kernel_size: 3 pad: 1 stride: 1 dilation: 1 group: 1")
-_PROPOSAL = 'module: "proposal_layer" layer: "ProposalLayer" param_str: "feat_stride: 4 scales: [1] ratios: [1]"'
+_PROPOSAL = (
+    'module: "proposal_layer" layer: "ProposalLayer" param_str: "feat_stride: 4 scales: [1] ratios: [1]"'
+)
 CAFFE = [
     _chain(
         _FIRST,
@@ -84,7 +86,11 @@ CAFFE = [
         _conv(4, "kernel_size: 4 stride: 4"),
         ("Permute", "permute_param { order: [0, 2, 3, 1] }"),
         ("Flatten", "flatten_param { axis: 1 end_axis: -1 }"),
-        ("PriorBox", "prior_box_param { min_size: 2 variance: 0.1 step: 4 offset: 0.5 img_size: 8 }", "t1 t0"),
+        (
+            "PriorBox",
+            "prior_box_param { min_size: 2 variance: 0.1 step: 4 offset: 0.5 img_size: 8 }",
+            "t1 t0",
+        ),
         (
             "DetectionOutput",
             "detection_output_param { num_classes: 4 background_label_id: 0 keep_top_k: 5 "
@@ -105,8 +111,16 @@ CAFFE = [
 
 def tflite_models():
     operators = [sample.operator(dtype) for sample in SAMPLES.values() for dtype in sample.dtypes]
-    options = {"num_classes": 3, "max_detections": 4, "max_classes_per_detection": 1, "use_regular_nms": False}
-    options |= {f"{axis}_scale": 5.0 for axis in "yxhw"} | {"nms_score_threshold": 0.1, "nms_iou_threshold": 0.3}
+    options = {
+        "num_classes": 3,
+        "max_detections": 4,
+        "max_classes_per_detection": 1,
+        "use_regular_nms": False,
+    }
+    options |= {f"{axis}_scale": 5.0 for axis in "yxhw"} | {
+        "nms_score_threshold": 0.1,
+        "nms_iou_threshold": 0.3,
+    }
     inputs = [*(Tensor((1, 6, 4), dtype="float32") for _ in range(2)), constant(np.ones((6, 4), np.float32))]
     outputs = [Tensor((), dtype="float32") for _ in range(4)]
     detector = Operator("TFLite_Detection_PostProcess", inputs, outputs, options=options)
@@ -114,7 +128,9 @@ def tflite_models():
     for before, after in itertools.pairwise(chain):
         (after.inputs[0],) = before.outputs
     weighted = [[each] for each in operators if "CONV" in each.kind or "POOL" in each.kind]
-    return [serialize(each) for each in (*([one] for one in operators), *weighted * 2, *[[detector], chain] * 12)]
+    return [
+        serialize(each) for each in (*([one] for one in operators), *weighted * 2, *[[detector], chain] * 12)
+    ]
 
 
 def _whole(*values):
@@ -124,14 +140,16 @@ def _whole(*values):
 def onnx_models():
     ports, same = "(float[1,3,8,8] x) => (float[1,?,?,?] y)", "Conv<pads=[1,1,1,1], strides=[1,1]>(x, w)"
     w = (4, 3, 3, 3)
-    detector = model(ports, "y = Conv<group=1, dilations=[1,1], auto_pad=\"SAME_UPPER\">(x, w)", w=(7, 3, 3, 3))
+    detector = model(ports, 'y = Conv<group=1, dilations=[1,1], auto_pad="SAME_UPPER">(x, w)', w=(7, 3, 3, 3))
     head = {"kind": "yolo", "output": "y", "classes": 2, "anchors": [[2.0, 2.0]], "mask": [0]}
     marks = {metadata.HEADS: [head], metadata.PREPROCESSING: {"mean": [0.0], "std": [255.0], "bgr": False}}
     onnx.helper.set_model_props(detector, {key: json.dumps(value) for key, value in marks.items()})
     with_function = model(ports, f"c = {same}  y = own.Twice(c)", w=w)
     with_function.opset_import.add(domain="own", version=1)
     with_function.functions.append(
-        onnx.parser.parse_function('<domain: "own", opset_import: ["": 21]> Twice (a) => (b) { b = Add(a, a) }')
+        onnx.parser.parse_function(
+            '<domain: "own", opset_import: ["": 21]> Twice (a) => (b) { b = Add(a, a) }'
+        )
     )
     return [
         classifier(),
@@ -139,7 +157,8 @@ def onnx_models():
         with_function,
         model(
             ports,
-            f"""c = {same}  n = BatchNormalization<epsilon=0.001>(c, g, g, g, v)  s = Sigmoid(n)  a = Add(s, c)
+            f"""c = {same}  n = BatchNormalization<epsilon=0.001>(c, g, g, g, v)  s = Sigmoid(n)
+            a = Add(s, c)
             p = AveragePool<kernel_shape=[3,3], strides=[2,2], pads=[1,1,1,1], count_include_pad=1>(a)
             r = Resize<mode="nearest">(p, , k)  j = Concat<axis=1>(r, c)  y = GlobalAveragePool(j)""",
             opset=13,
@@ -150,7 +169,8 @@ def onnx_models():
         ),
         model(
             ports,
-            """p = Pad(x, pads)  c = Conv(p, w)  t = ConvTranspose<strides=[2,2], pads=[0,0,1,1], group=1>(c, u)
+            """p = Pad(x, pads)  c = Conv(p, w)
+            t = ConvTranspose<strides=[2,2], pads=[0,0,1,1], group=1>(c, u)
             s = Slice(t, from, to, axes)  l = LRN<size=3>(s)  d = DepthToSpace<blocksize=2>(l)
             m = Transpose<perm=[0,1,3,2]>(d)  y = Clip(m, low, high)""",
             **{"w": w, "u": (4, 4, 3, 3), "pads": _whole(0, 0, 1, 1, 0, 0, 1, 1), "low": 0.0, "high": 6.0},
@@ -166,8 +186,8 @@ def onnx_models():
         ),
         model(
             ports,
-            """w = ConstantOfShape<value=float[1] {0.5}>(size)  t = Tile(w, repeats)  c = Conv(x, t)  s = Shape(c)
-            e = Expand(half, s)  m = Mul(c, e)  r = Reshape(m, s)
+            """w = ConstantOfShape<value=float[1] {0.5}>(size)  t = Tile(w, repeats)  c = Conv(x, t)
+            s = Shape(c)  e = Expand(half, s)  m = Mul(c, e)  r = Reshape(m, s)
             y = If(yes) <then_branch = a () => (float[1,4,8,8] p) { p = Relu(r) },
                          else_branch = b () => (float[1,4,8,8] q) { q = Neg(r) }>""",
             **{"size": _whole(2, 3, 1, 1), "repeats": _whole(2, 1, 1, 1), "half": 0.5, "yes": np.bool(True)},

@@ -237,6 +237,7 @@ def test_what_cannot_run_is_refused_by_name(message):
     [
         (None, "needs calibration"),
         (np.ones((3, 3, 8, 8), np.float32), "is constant"),
+        (random_inputs(classifier(), 1)["x"].repeat(3, 0), "one sample, 3 times over"),
         (np.ones((0, 3, 8, 8), np.float32), "no samples"),
         (np.full((1, 3, 8, 8), np.nan, np.float32), "NaN"),
         (np.ones((3, 8, 8, 3), np.float32), r"takes float32 of shape \(N, 3, 8, 8\)"),

@@ -3,6 +3,7 @@
 import base64
 import hashlib
 import json
+import math
 import zlib
 from pathlib import Path
 
@@ -45,6 +46,10 @@ def edited(content, edit, version=1):
 
 def first_op(document):
     return document["pipeline"]["stages"][1]["graph"]["ops"][0]
+
+
+def first_step(document, kind):
+    return next(step for step in document["pipeline"]["stages"][0]["steps"] if step["class"] == kind)
 
 
 def test_the_bytes_are_repeatable(content, load):
@@ -101,6 +106,19 @@ def test_every_cut_and_flipped_bit_is_noticed(content, load):
         (lambda d: d["pipeline"]["stages"].pop(0), "no earlier stage"),
         (lambda d: d.update(executables=[]), "do not belong"),
         (lambda d: d.clear(), "no configuration"),
+        (lambda d: d["executables"].extend(d["executables"] * 9), "arrays overlap"),
+        (lambda d: first_op(d).update(input_zero_point=10**30), "too large"),
+        (lambda d: first_step(d, "Quantize").update(scale=math.nan), "NaN"),
+        (lambda d: first_op(d).update(name="\ud800"), "surrogates"),
+        (lambda d: first_step(d, "Quantize").update(scale=0), "Quantize does not fit"),
+        (lambda d: first_step(d, "Transpose").update(axes=[0, 1, 1, 3]), "Transpose does not fit"),
+        (lambda d: first_step(d, "Reshape").update(shape=[8, 3, 8]), r"made as int8 \(8, 3, 8\)"),
+        (lambda d: d["pipeline"]["outputs"][0].update(dtype="int8"), "taken as int8"),
+        (lambda d: d["pipeline"]["class_names"].pop(), "names miss"),
+        (lambda d: d["executables"][0]["region_bytes"].__setitem__(1, 1 << 40), "regions"),
+        (lambda d: d["executables"][0]["region_bytes"].__setitem__(2, 1), "outside its region"),
+        (lambda d: d["executables"][0].update(instruction_bytes=1 << 30), "instructions are cut"),
+        (lambda d: d["executables"][0]["config"].update(activation_bytes=1 << 20), "another configuration"),
     ],
 )
 def test_a_malformed_program(content, load, edit, message):

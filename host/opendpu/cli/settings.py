@@ -7,6 +7,7 @@ from collections.abc import Callable, Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
+from .. import limits
 from ..errors import InvalidError
 
 Handler = Callable[[argparse.Namespace], None]
@@ -54,8 +55,8 @@ def _read(path: Path, command: str, actions: Mapping[str, argparse.Action]) -> d
     import tomllib
 
     try:
-        document = tomllib.loads(path.read_text(encoding="utf-8-sig"))
-    except (tomllib.TOMLDecodeError, UnicodeDecodeError) as error:
+        document = tomllib.loads(limits.read_text(path, limits.DESCRIPTION_BYTES))
+    except (tomllib.TOMLDecodeError, UnicodeDecodeError, RecursionError) as error:
         raise InvalidError(f"{path} is not TOML in UTF-8: {error}") from error
     for name, table in document.items():
         if name not in TABLES or not isinstance(table, dict):

@@ -10,6 +10,9 @@ from ..steps import FlipSign
 from .cpu_stages import cpu_stages
 from .network import Network, Node
 
+# onnxruntime reads an input where it lies, but a constant is copied five times on its way there.
+FED_ELEMENTS = 1 << 23
+
 
 class FloatRunner:
     """Computes `outputs` from `inputs` with some of a network's nodes."""
@@ -18,10 +21,19 @@ class FloatRunner:
         self, network: Network, nodes: Sequence[Node], inputs: Sequence[str], outputs: Sequence[str]
     ):
         self._outputs = list(outputs)
+        read = {name: network.constants.get(name) for node in nodes for name in node.inputs}
+        self._large = {
+            name: np.ascontiguousarray(value)
+            for name, value in read.items()
+            if value is not None and value.size >= FED_ELEMENTS
+        }
+        if self._large:
+            small = {name: value for name, value in network.constants.items() if name not in self._large}
+            network = dataclasses.replace(network, constants=small)
         self._stages = cpu_stages(network, nodes, outputs)
 
     def __call__(self, inputs: Tensors) -> Tensors:
-        values = dict(inputs)
+        values = self._large | inputs
         for stage in self._stages:
             values |= stage.run(values)
         return {name: values[name] for name in self._outputs}

@@ -63,6 +63,19 @@ def infer(network: Network, node: Node) -> None:
     before, after = network.shapes.get(node.input(0), ()), network.shapes.get(node.output, ())
     if (node.op in VIEWS and math.prod(before) != math.prod(after)) or min(after, default=0) < 0:
         raise InvalidError(f"{node} cannot make the shape {after} from {before}; check the input's shape")
+    _check_window(node, before)
+
+
+def _check_window(node: Node, shape: tuple[int, ...]) -> None:
+    """A small result can still come from a huge window over huge padding."""
+    options = {each.name: each for each in node.proto.attribute}
+    pads, strides, dilations = (
+        list(options[key].ints) if key in options else [] for key in ("pads", "strides", "dilations")
+    )
+    if node.op == "LRN":
+        shape, pads = (*shape[2:], *shape[:2]), [options["size"].i, 0]
+    if pads or strides or dilations:
+        limits.check_window(str(node), shape, pads, strides + dilations)
 
 
 def _infer_through_function(

@@ -1,5 +1,6 @@
 """Groups nodes into layers. A layer's result is rounded to int8 once, after its last node."""
 
+import itertools
 import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
@@ -125,7 +126,8 @@ def _is_pointwise(network: Network, node: Node, known: set[str]) -> bool:
         node.op in POINTWISE
         and known.issuperset(network.variables(node))
         and all(network.constants[name].size == 1 for name in constants)
-        and all(network.shapes[name] == network.shapes[node.output] for name in known)
+        # Those that are known all have one shape.
+        and all(network.shapes[name] == network.shapes[node.output] for name in itertools.islice(known, 1))
     )
 
 

@@ -69,7 +69,10 @@ class Node:
         declared = [] if self.proto.domain else onnx.defs.get_schema(self.op, self.opset).attributes.values()
         defaults = [each.default_value for each in declared if each.default_value.name]
         values = {each.name: helper.get_attribute_value(each) for each in (*defaults, *self.proto.attribute)}
-        return {name: value.decode() if isinstance(value, bytes) else value for name, value in values.items()}
+        return {
+            name: value.decode(errors="replace") if isinstance(value, bytes) else value
+            for name, value in values.items()
+        }
 
     def refusal(self, reason: str) -> NotSupportedError:
         return NotSupportedError(f"cannot compile {self}: {reason}")
@@ -204,7 +207,12 @@ class Network:
         return Quantize(quantization.scale, quantization.zero_point, self.ties_away)
 
     def is_output(self, name: str) -> bool:
-        return any(port.name == name for port in self.outputs)
+        return name in self._output_names
+
+    @functools.cached_property
+    def _output_names(self) -> frozenset[str]:
+        """`ingest` sets the outputs, once and for all."""
+        return frozenset(port.name for port in self.outputs)
 
     def to_onnx(
         self, nodes: Sequence[Node], inputs: Iterable[str], outputs: Iterable[str]
@@ -216,9 +224,8 @@ class Network:
             return [helper.make_tensor_value_info(name, kind, None) for name, kind in kinds.items()]
 
         used = dict.fromkeys(name for node in nodes for name in node.inputs if name in self.constants)
-        constants = [numpy_helper.from_array(self.constants[name], name) for name in used]
         graph = helper.make_graph(
-            [node.proto for node in nodes], "network", declare(inputs), declare(outputs), constants
+            [node.proto for node in nodes], "network", declare(inputs), declare(outputs)
         )
         names: set[str] = set()
         for proto, node in zip(graph.node, nodes, strict=True):
@@ -228,7 +235,10 @@ class Network:
         domains = sorted({node.proto.domain for node in nodes} - {""})
         opsets = [standard, *(helper.make_opsetid(name, self.domains.get(name, 1)) for name in domains)]
         version = helper.find_min_ir_version_for([standard])
-        return helper.make_model(graph, opset_imports=opsets, ir_version=version)
+        model = helper.make_model(graph, opset_imports=opsets, ir_version=version)
+        # Last, since each of the helpers copies what it is given.
+        model.graph.initializer.extend(numpy_helper.from_array(self.constants[name], name) for name in used)
+        return model
 
 
 def per_channel(value: np.ndarray, shape: Sequence[int]) -> np.ndarray | None:

@@ -56,24 +56,26 @@ def in_runs(tasks: Sequence[Task], outputs: Collection[str]) -> list[Run]:
     return [_run(group, uses) for group in groups]
 
 
-def _groups(waiting: Sequence[Task], engines: Sequence[Engine]) -> list[list[Task]]:
+def _groups(tasks: Sequence[Task], engines: Sequence[Engine]) -> list[list[Task]]:
+    writers = {name: number for number, task in enumerate(tasks) for name in task.writes}
+    awaited = [{writers[name] for name in task.reads if name in writers} for task in tasks]
+    followers: list[list[int]] = [[] for _ in tasks]
+    ready: dict[Engine, list[int]] = {engine: [] for engine in engines}
+    for number, earlier in enumerate(awaited):
+        for each in earlier:
+            followers[each].append(number)
+        if not earlier:
+            ready[tasks[number].engine].append(number)
     groups = []
-    while waiting:
-        groups.append(next(ready for engine in engines if (ready := _ready(waiting, engine))))
-        done = set(groups[-1])
-        waiting = [task for task in waiting if task not in done]
+    while engine := next(filter(ready.get, engines), None):
+        for number in ready[engine]:  # which grows on the way
+            for follower in followers[number]:
+                awaited[follower].remove(number)
+                if not awaited[follower]:
+                    ready[tasks[follower].engine].append(follower)
+        groups.append([tasks[number] for number in sorted(ready[engine])])
+        ready[engine] = []
     return groups
-
-
-def _ready(waiting: Sequence[Task], engine: Engine) -> list[Task]:
-    ready: list[Task] = []
-    missing: set[str] = set()
-    for task in waiting:
-        if task.engine is engine and missing.isdisjoint(task.reads):
-            ready.append(task)
-        else:
-            missing.update(task.writes)
-    return ready
 
 
 def _run(tasks: list[Task], uses: Counter[str]) -> Run:

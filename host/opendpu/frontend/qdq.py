@@ -5,8 +5,6 @@ model writes and reads a family with one constant scale, and does nothing else w
 to stand for their real values. Any other family stays integers, with its nodes, for the CPU.
 """
 
-from collections import defaultdict
-
 import numpy as np
 
 from ..errors import InvalidError
@@ -55,13 +53,16 @@ def _families(network: Network) -> list[tuple[set[str], list[Node]]]:
         for name in tensors:
             family.setdefault(name, {name})
         if _chooses(node):
-            joined = set().union(*(family[name] for name in tensors))
-            family |= dict.fromkeys(joined, joined)
-    users = defaultdict(list)
+            # The smaller join the largest, or a long chain would be copied at each link.
+            joined = max((family[name] for name in tensors), key=len, default=set())
+            for other in [family[name] for name in tensors if family[name] is not joined]:
+                joined |= other
+                family |= dict.fromkeys(other, joined)
+    found: dict[int, tuple[set[str], list[Node]]] = {}
     for node in network.nodes:
         for name in _bytes_of(network, node):
-            users[min(family[name])].append(node)
-    return [(family[first], nodes) for first, nodes in users.items()]
+            found.setdefault(id(family[name]), (family[name], []))[1].append(node)
+    return list(found.values())
 
 
 def _ends(node: Node) -> tuple[str, str]:

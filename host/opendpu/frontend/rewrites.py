@@ -6,6 +6,7 @@ from collections.abc import Iterator
 
 import numpy as np
 
+from .. import limits
 from .network import Network, Node, per_channel
 
 WEIGHTED = ("Conv", "Gemm")
@@ -256,6 +257,7 @@ def _folded(network: Network, layer: Node, factor: np.ndarray, offset: np.ndarra
 
 def _batch_norm_as_layer(network: Network, node: Node, factor: np.ndarray, offset: np.ndarray) -> Node:
     spatial = len(network.shapes[node.output]) - 2
+    limits.check_weights(len(factor) ** (1 if spatial else 2))
     weights = factor.reshape(-1, 1, *[1] * spatial) if spatial else np.diag(factor)
     constants = [network.add_constant(node.output, value.astype(np.float32)) for value in (weights, offset)]
     op, options = ("Conv", {"group": len(factor)}) if spatial else ("Gemm", {"transB": 1})

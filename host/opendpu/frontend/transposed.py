@@ -10,6 +10,7 @@ from collections.abc import Iterator, Sequence
 
 import numpy as np
 
+from .. import limits
 from .layers import CLAMPS
 from .network import Levels, Network, Node, per_channel
 from .rewrites import is_transposed_layer, reshape
@@ -82,8 +83,8 @@ def _expanded(network: Network, node: Node, activation: Node | None) -> Iterator
     yield network.make_node("Transpose", [apart], paired, node.name, perm=axes)
     yield reshape(network, paired, whole, node.name)
     crop = (starts, starts + sizes, range(2, 2 + rank))
-    limits = [network.add_constant(f"{output}:crop", np.array(each, np.int64)) for each in crop]
-    yield network.make_node("Slice", [whole, *limits], output, node.name)
+    bounds = [network.add_constant(f"{output}:crop", np.array(each, np.int64)) for each in crop]
+    yield network.make_node("Slice", [whole, *bounds], output, node.name)
 
 
 def _extents(network: Network, node: Node) -> np.ndarray:
@@ -107,6 +108,7 @@ def _weights(network: Network, node: Node, strides: np.ndarray) -> str:
     inputs, width, *kernel = shape = network.shapes[name]
     extents, dilations = _extents(network, node), node.attributes.get("dilations", [1] * len(kernel))
     taps = -(extents // -strides)
+    limits.check_weights(math.prod((groups * width, inputs, *map(int, taps * strides))))
     source = np.arange(math.prod(shape)).reshape(groups, inputs // groups, width, *kernel).swapaxes(1, 2)
     index = np.full((groups, width, groups, inputs // groups, *(taps * strides)), -1)
     cells = [slice(0, extent, dilation) for extent, dilation in zip(extents, dilations, strict=True)]

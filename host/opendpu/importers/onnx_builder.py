@@ -161,7 +161,6 @@ class Builder:
     def _add(
         self, proto: onnx.NodeProto, inputs: Sequence[Value | None], outputs: list[Value]
     ) -> list[Value]:
-        limits.check_operators(len(self._nodes) + 1, limits.OPERATORS)
         if not all(math.isfinite(attribute.f) for attribute in proto.attribute):
             raise InvalidError("one of its settings is NaN or infinite")
         self._nodes.append(_Node(self._layer, proto, inputs, outputs))

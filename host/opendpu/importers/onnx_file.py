@@ -2,8 +2,9 @@
 
 import copy
 import functools
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from pathlib import Path
+from typing import Any
 
 import onnx
 from google.protobuf.message import DecodeError
@@ -26,7 +27,7 @@ def read(path: Path) -> onnx.ModelProto:
     if not model.HasField("graph"):
         raise unknown
     try:
-        _load_external_data(path, _external_tensors(model, str(path)))
+        _load_external_data(path, _survey(model, str(path)))
     except InvalidError:
         raise
     except (onnx.checker.ValidationError, OSError, RuntimeError, ValueError) as error:
@@ -36,7 +37,7 @@ def read(path: Path) -> onnx.ModelProto:
 
 def checked(model: onnx.ModelProto, origin: str) -> onnx.ModelProto:
     """A copy of a model in memory."""
-    if external := _external_tensors(model, origin):
+    if external := _survey(model, origin):
         raise InvalidError(
             f"{origin} keeps {external[0].name!r} in a file, and has no folder to find that in; "
             "pass the model's path, or load it with its external data"
@@ -65,12 +66,27 @@ def _valid(model: onnx.ModelProto, origin: str) -> onnx.ModelProto:
     return model
 
 
-def _external_tensors(model: onnx.ModelProto, origin: str) -> list[onnx.TensorProto]:
-    """onnx's own search leaves out sparse tensors, and some places in functions."""
-    tensors = [part for kind, part in parts(model) if kind == "TensorProto"]
-    for tensor in tensors:
-        limits.check_shape(f"the constant {tensor.name!r} of {origin}", tensor.dims)
-    return list(filter(external_data_helper.uses_external_data, tensors))
+def _survey(model: onnx.ModelProto, origin: str) -> list[onnx.TensorProto]:
+    """Gives the tensors that lie in other files. onnx's own search misses sparse ones, among others."""
+    external = []
+    for kind, part in parts(model):
+        # Protobuf gives bytes for text that is not UTF-8.
+        if any(isinstance(name, bytes) for name in _names(kind, part)):
+            raise InvalidError(f"{origin} has a name that is not UTF-8; export the model again")
+        if kind == "TensorProto":
+            limits.check_shape(f"the constant {part.name!r} of {origin}", part.dims)
+            external += [part] * external_data_helper.uses_external_data(part)
+    return external
+
+
+def _names(kind: str, part: Any) -> Sequence[str | bytes]:
+    if kind == "NodeProto":
+        return (part.name, part.op_type, part.domain, *part.input, *part.output)
+    if kind == "GraphProto":
+        return [value.name for value in (*part.input, *part.output)]
+    if kind == "TensorProto":
+        return (part.name, *(entry.value for entry in part.external_data))
+    return [each.domain for each in part.opset_import] if kind == "ModelProto" else []
 
 
 def _load_external_data(path: Path, tensors: list[onnx.TensorProto]) -> None:
@@ -79,9 +95,7 @@ def _load_external_data(path: Path, tensors: list[onnx.TensorProto]) -> None:
         place = external_data_helper.ExternalDataInfo(tensor)
         # Older releases of onnx follow links.
         if not (file := (folder / str(place.location)).resolve()).is_relative_to(folder):
-            raise InvalidError(
-                f"{path} has external data in {place.location!r}, outside its own folder; copy it there"
-            )
+            raise ValueError(f"{place.location!r} is outside its own folder; copy it there")
         nbytes += max(file.stat().st_size - (place.offset or 0), 0) if place.length is None else place.length
     limits.check_bytes(f"{path} with its external data", nbytes, limits.MODEL_BYTES)
     for tensor in tensors:

@@ -7,6 +7,7 @@ flatten only reorders the weights of the dense layer after it.
 
 import dataclasses
 import enum
+import functools
 from collections.abc import Hashable
 from dataclasses import dataclass
 from typing import Any
@@ -45,7 +46,13 @@ class View:
     quantization: Quantization | None
 
     def then(self, *steps: Step) -> "View":
-        return dataclasses.replace(self, steps=self.steps + steps)
+        """A reshape that repeats the one before is left out, or a long chain of layers would collect them."""
+        joined = list(self.steps)
+        for step in steps:
+            last = joined[-1] if joined else None
+            if not (isinstance(step, Reshape) and isinstance(last, Reshape) and step.shape == last.shape):
+                joined.append(step)
+        return dataclasses.replace(self, steps=tuple(joined))
 
 
 @dataclass(frozen=True)
@@ -71,6 +78,7 @@ class Builder:
         self.cpu_layers: list[tuple[str | None, CpuLayer]] = []
         # Tensors that were made from others, by what they were made from.
         self.copies: dict[Hashable, str] = {}
+        self._expected_frame = functools.cache(functools.partial(layout.expected_frame, network))
         self._producers = {name: node for node in network.nodes for name in node.outputs}
 
     def scale(self, name: str) -> Quantization:
@@ -83,7 +91,7 @@ class Builder:
         view, shape = self.views[name], self.network.shapes[name]
         if view.place is Place.DEVICE and view.quantization is not None:
             return Frame(view.source, self.tensors[view.source].shape, view.steps, view.quantization)
-        wish = wish or layout.expected_frame(self.network, name) or layout.as_stored(shape)
+        wish = wish or self._expected_frame(name) or layout.as_stored(shape)
         fed, quantization = self.feed(name, wish), view.quantization or self.scale(name)
         return Frame(fed, self.tensors[fed].shape, layout.inverse(wish, shape), quantization)
 

@@ -13,7 +13,7 @@ from ..quantize.constants import operand_levels
 from ..steps import Reshape, apply
 from . import recipes
 from .activations import converted
-from .builder import Builder, Frame, OffDeviceError, Place, View
+from .builder import Builder, Frame, OffDeviceError, Place, View, on_device
 from .gather import arranged
 
 
@@ -34,7 +34,7 @@ def binary(builder: Builder, layer: Layer) -> View:
         full_operands(network, node), key=lambda n: builder.views[node.inputs[n]].place is not Place.DEVICE
     )
     a = builder.frame(node.inputs[first])
-    steps = (*a.steps, Reshape(network.shapes[node.output]))
+    steps = on_device(a).then(Reshape(network.shapes[node.output])).steps
     b = _second_operand(builder, node, node.inputs[1 - first], a.shape, layout.inverse(steps, a.shape))
     output, tensor = builder.scale(layer.output), g.Tensor(a.shape)
     limits = bounds(network, layer.activation)

@@ -41,9 +41,11 @@ class Calibrated:
 
 def unscaled(network: Network, layers: Sequence[Layer]) -> list[str]:
     """The tensors that need calibration; none, in a model that arrives fully quantized."""
-    sums = {layer.output for layer in _last_sums(network, layers) if _must_be_exact(network, layer)}
+    readers = network.readers()
+    sums = {layer.output for layer in _last_sums(network, layers) if _must_be_exact(network, layer, readers)}
+    scaled = {*network.quantization, *sums}
     weighted = [layer for layer in layers if layer.node.op in WEIGHTED]
-    if network.quantization and all(layer.output in {*network.quantization, *sums} for layer in weighted):
+    if network.quantization and all(layer.output in scaled for layer in weighted):
         return []  # what a quantized model leaves in float runs on the CPU
     on_device: set[str] = set()
     for layer in reversed(layers):
@@ -111,15 +113,13 @@ def check_varied(ports: Sequence[Port], frames: Sequence[Tensors]) -> None:
             )
 
 
-def leaves_device(
-    network: Network, name: str, on_cpu: Callable[[Layer], object], layers: Sequence[Layer]
-) -> bool:
-    """Whether no layer on the device reads a tensor, directly or rearranged."""
-    return all(
-        leaves_device(network, layer.output, on_cpu, layers) if layer.node.op in VIEWS else on_cpu(layer)
-        for layer in layers
-        if name in layer.inputs
-    )
+def read_on_device(layers: Sequence[Layer], on_cpu: Callable[[Layer], object]) -> set[str]:
+    """The tensors that a layer on the device reads, directly or rearranged."""
+    read: set[str] = set()
+    for layer in reversed(layers):
+        if layer.output in read if layer.node.op in VIEWS else not on_cpu(layer):
+            read.update(layer.inputs)
+    return read
 
 
 def gives_sums(layer: Layer) -> bool:
@@ -128,19 +128,16 @@ def gives_sums(layer: Layer) -> bool:
 
 
 def _last_sums(network: Network, layers: Sequence[Layer]) -> list[Layer]:
-    return [
-        layer
-        for layer in filter(gives_sums, layers)
-        if leaves_device(network, layer.output, lambda reader: refusal(network, reader), layers)
-    ]
+    staying = read_on_device(layers, lambda reader: refusal(network, reader))
+    return [layer for layer in filter(gives_sums, layers) if layer.output not in staying]
 
 
-def _must_be_exact(network: Network, layer: Layer) -> bool:
+def _must_be_exact(network: Network, layer: Layer, readers: grouping.Readers) -> bool:
     """Class scores should neither tie nor saturate, and an integer operator's result is its sums."""
     shape = network.shapes[layer.output]
     if math.prod(shape) == shape[1]:
         return True
-    name, readers = layer.output, network.readers()
+    name = layer.output
     while len(readers[name]) == 1 and readers[name][0].op in VIEWS:
         name = readers[name][0].output
     return any(node.op == "Cast" and network.dtypes[node.output] == np.int32 for node in readers[name])

@@ -29,7 +29,8 @@ def spanning(low: float, high: float) -> Quantization:
 
 class Histogram:
     def __init__(self) -> None:
-        self._counts = np.zeros(BINS, np.int64)
+        # Only the bins in use: all of them would take half a megabyte for each of a network's tensors.
+        self._used, self._counts = np.zeros(0, np.intp), np.zeros(0, np.int64)
         # The farthest that any frames reach below zero and above it, farthest first.
         self._peaks = np.zeros((2, 0))
 
@@ -40,12 +41,15 @@ class Histogram:
     def add(self, values: np.ndarray) -> None:
         peaks = np.maximum([[-values.min()], [values.max()]], 0)
         self._peaks = -np.sort(-np.hstack([self._peaks, peaks]))[:, :TAIL_FRAMES]
-        self._counts += np.bincount(values.ravel().view(np.uint32) >> BIN_SHIFT, minlength=BINS)
+        counts = np.bincount(values.ravel().view(np.uint32) >> BIN_SHIFT, minlength=BINS)
+        counts[self._used] += self._counts
+        self._used = np.flatnonzero(counts > 0)
+        self._counts = counts[self._used]
 
     def least_error(self, clipping_weight: float = WIDE, may_clip: bool = True) -> Quantization:
         """The range with the least squared error, from rounding inside it and clipping outside."""
-        used = np.flatnonzero(self._counts)
-        counts, values = self._counts[used], BIN_CENTRES[used].astype(np.float64).clip(*self.seen)
+        used, counts = self._used, self._counts
+        values = BIN_CENTRES[used].astype(np.float64).clip(*self.seen)
         factors = np.concatenate([WIDER, NARROWER]) if may_clip else WIDER
         below, above = self._peaks[:, :1] * factors
         clipped_below = _clipping(-values, counts, self._peaks[0], below)

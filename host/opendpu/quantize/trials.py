@@ -14,7 +14,7 @@ from ..lowering.placement import Placement
 from ..pipeline import Tensors
 from ..tracing import Tracer
 from . import sensitivity
-from .calibration import Calibrated, Progress, gives_sums, leaves_device
+from .calibration import Calibrated, Progress, gives_sums, read_on_device
 from .correction import BiasCorrection
 from .fidelity import Judge, Verdict, judged_tensors
 from .sensitivity import Source
@@ -72,12 +72,10 @@ class Trials:
             for source in reversed(sources)
             for layer in source.layers
         }
+        staying = read_on_device(layers, lambda each: each.output in in_float)
+        wanted = {name for each in sources for reader in each.layers for name in reader.inputs} - staying
         for layer in filter(gives_sums, layers):
-            given = layer.output in self._source.quantization
-            wanted = not given and any(
-                layer.output in reader.inputs for each in sources for reader in each.layers
-            )
-            if wanted and leaves_device(network, layer.output, lambda each: each.output in in_float, layers):
+            if layer.output in wanted and layer.output not in self._source.quantization:
                 network.quantization.pop(layer.output, None)
         on_cpu, scales = lower(network, layers, in_float).on_cpu, Placement(network, layers, in_float).scales
         network.constants |= self._correction.biases(layers, scales, on_cpu)

@@ -1,0 +1,22 @@
+"""The start of `make fuzz`."""
+
+import re
+import subprocess
+import sys
+from pathlib import Path
+
+from .formats import FORMATS
+
+CASES = 20
+
+
+def test_a_damaged_file_works_or_is_refused():
+    """A new process has no threads yet, so it can fork, and it is small enough for the cap on memory."""
+    command = [sys.executable, "-m", "tb.fuzz", "--cases", str(CASES)]
+    done = subprocess.run(command, cwd=Path(__file__).parents[2], stdout=subprocess.PIPE, text=True)
+    assert done.returncode == 0, done.stdout
+    accepted = dict(
+        re.findall(rf"^(\w+): {CASES} files, (\d+) accepted, 0 faults$", done.stdout, re.MULTILINE)
+    )
+    # Mutants that all failed, or all passed, would not have gone far into the readers.
+    assert accepted.keys() == FORMATS.keys() and all(0 < int(count) < CASES for count in accepted.values())

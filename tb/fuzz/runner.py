@@ -12,6 +12,7 @@ import logging
 import multiprocessing
 import os
 import random
+import re
 import resource
 import shlex
 import signal
@@ -30,6 +31,8 @@ MOST_CPU_SECONDS = 4
 # For a hang inside a library, where no signal is handled. A first `report` may have a simulator to build.
 MOST_SECONDS = 600
 SCALED_LIMITS = {"TENSOR_ELEMENTS": 1 << 15, "WEIGHTS": 1 << 16, "PICTURE_PIXELS": 1 << 20}
+# The threads of cached onnxruntime sessions slowly use up a child's address space.
+BATCH = 150
 FORK = multiprocessing.get_context("fork")
 
 
@@ -56,13 +59,13 @@ def outcomes(kind, numbers):
         return make_case(random.Random(f"{kind} {number}"), valid)
 
     while waiting:
-        source, sink = multiprocessing.Pipe(duplex=False)
+        batch, (source, sink) = waiting[:BATCH], multiprocessing.Pipe(duplex=False)
         with tempfile.TemporaryDirectory() as folder:
-            child = FORK.Process(target=_serve, args=(lines, waiting, folder, sink))
+            child = FORK.Process(target=_serve, args=(lines, batch, folder, sink))
             child.start()
             sink.close()
             try:
-                while waiting:
+                for _ in batch:
                     yield (outcome := source.recv())
                     del waiting[0]
                     if outcome.fault:
@@ -119,11 +122,7 @@ def _command(line):
         signal.setitimer(signal.ITIMER_PROF, 0)
     message = said.getvalue()
     assert status == 0 or (status == cli.EXIT_ERROR and "error: " in message), message
-    assert (
-        cli.OUT_OF_MEMORY not in message
-        and "bad_alloc" not in message
-        and "Failed to allocate" not in message
-    ), message
+    assert not re.search(f"{cli.OUT_OF_MEMORY}|bad_alloc|to allocate", message), message
     assert (growth := _peak_bytes() - before) < MOST_GROWTH_BYTES, f"it took {growth >> 20} MiB more"
     return status
 

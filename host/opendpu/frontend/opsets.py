@@ -12,12 +12,16 @@ OLDEST_OPSET = 7
 ONNX_DOMAINS = ("", "ai.onnx")
 # Opset 13 dropped tf_half_pixel_for_nn, which samples half a pixel further on than half_pixel does.
 ROUNDING_HALF_A_PIXEL_EARLIER = {b"floor": b"round_prefer_ceil", b"round_prefer_floor": b"ceil"}
+FAILURES = (RuntimeError, version_converter.ConvertError, shape_inference.InferenceError)
 
 
 def standardized(model: onnx.ModelProto) -> tuple[onnx.ModelProto, int]:
     """The model with no local functions, and its opset: `OPSET`, or the lowest that has its operators."""
     if model.functions:
-        model = inliner.inline_local_functions(model, convert_version=True)
+        try:
+            model = inliner.inline_local_functions(model, convert_version=True)
+        except (*FAILURES, onnx.checker.ValidationError) as error:
+            raise NotSupportedError(f"onnx cannot write out the model's functions: {error}") from error
     if model.graph.sparse_initializer:
         raise NotSupportedError("the model has sparse constants; export it with dense ones")
     opset = max(
@@ -30,7 +34,7 @@ def standardized(model: onnx.ModelProto) -> tuple[onnx.ModelProto, int]:
         return model, max(OPSET, _newest_definition(model.graph, opset))
     try:
         return version_converter.convert_version(_without_tf_half_pixel(model), OPSET), OPSET
-    except (RuntimeError, version_converter.ConvertError, shape_inference.InferenceError) as error:
+    except FAILURES as error:
         remedy = f"; export it with opset {OLDEST_OPSET} or later" if opset < OLDEST_OPSET else ""
         raise NotSupportedError(
             f"onnx cannot convert the model from opset {opset}: {error}{remedy}"

@@ -8,6 +8,7 @@ import onnx
 
 from . import golden
 from .cpu_stages import OnnxStage
+from .importers import onnx_file
 from .pipeline import HostStage, Pipeline, Stage, Tensors
 
 
@@ -29,7 +30,7 @@ def _opened(stage: Stage, wanted: set[str]) -> Stage:
     """The stage, with outputs for the wanted tensors that it would keep to itself."""
     if not isinstance(stage, OnnxStage):
         return stage
-    model = onnx.load_from_string(stage.model)
+    model = onnx_file.parsed(stage.model, "the program")
     inner = [name for node in model.graph.node for name in node.output if name in wanted - {*stage.outputs}]
     model.graph.output.extend(onnx.ValueInfoProto(name=name) for name in inner)
     return dataclasses.replace(stage, outputs=(*stage.outputs, *inner), model=model.SerializeToString())

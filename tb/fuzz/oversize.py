@@ -145,7 +145,7 @@ CASES = {
         lambda: f"compare ../net.onnx ../net.dpu ../x.npy --device model --labels {sparse('labels', LIST)}",
     ),
     "labels array": (
-        "labels, but",
+        FILE,
         lambda: f"compare ../net.onnx ../net.dpu ../x.npy --device model --labels {npy((1 << 28,))}",
     ),
     "anchors array": (FILE, lambda: f"compile ../net.onnx --head darknet --anchors {npy((LIST,))} {TIMING}"),

@@ -5,6 +5,7 @@ import hashlib
 import json
 import math
 import zlib
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -13,9 +14,11 @@ from PIL import Image
 
 from opendpu import Config, Context, InvalidError, NotSupportedError
 from opendpu.compiler import compile_model
+from opendpu.cpu_stages import OnnxStage
 from opendpu.program import HEADER, MAGIC, Program
+from opendpu.report.nodes import nodes_of
 from opendpu.runtime import run_golden
-from tb.onnx_models import classifier, random_inputs
+from tb.onnx_models import classifier, model, random_inputs
 
 INPUTS = random_inputs(classifier())
 
@@ -137,6 +140,18 @@ def test_a_malformed_program(content, load, edit, message):
 def test_a_later_releases_program(content, load, edit, version, message):
     with pytest.raises(NotSupportedError, match=f"{message}.*upgrade"):
         load(edited(content, edit, version))
+
+
+@pytest.mark.parametrize("damage", [lambda onnx: onnx[:-9], lambda onnx: onnx.replace(b"Sin", b"S\xffn")])
+def test_damaged_layers_for_the_cpu(damage):
+    source = model("(float[1,4] x) => (float[1,4] y)", "y = Sin(x)")
+    pipeline = compile_model(source, random_weights=True).pipeline
+    stages = [replace(s, model=damage(s.model)) if isinstance(s, OnnxStage) else s for s in pipeline.stages]
+    pipeline = replace(pipeline, stages=tuple(stages))
+    with pytest.raises((InvalidError, NotSupportedError), match=r"not ONNX|cannot load"):
+        run_golden(pipeline, np.ones(4))
+    with pytest.raises(InvalidError, match=r"not ONNX|not UTF-8"):
+        nodes_of(pipeline, [])
 
 
 def test_a_device_takes_the_programs_configuration_unless_it_has_one(content, load):

@@ -18,7 +18,8 @@ def read_classes(path: Path, pictures: Sequence[Path], frames: int, classes: int
     if path.is_dir():
         raise InvalidError(f"{path} is a folder; a classifier's labels are a text file or an .npy file")
     if path.suffix.lower() == ".npy":
-        if (array := map_npy(path)).size != frames:
+        limits.check_bytes(path, (array := map_npy(path)).nbytes, limits.LIST_BYTES)
+        if array.size != frames:
             raise InvalidError(f"{path} has {array.size} labels, but there are {frames} frames")
         rows = [[str(value)] for value in array.ravel()]
     else:

@@ -45,6 +45,16 @@ def checked(model: onnx.ModelProto, origin: str) -> onnx.ModelProto:
     return _valid(copy.deepcopy(model), origin)
 
 
+def parsed(content: bytes, origin: str) -> onnx.ModelProto:
+    """The layers that a program keeps for the CPU, to look at."""
+    try:
+        model = onnx.load_from_string(content)
+    except DecodeError as error:
+        raise InvalidError(f"{origin} has layers for the CPU that are not ONNX; compile it again") from error
+    _survey(model, origin)
+    return model
+
+
 def _valid(model: onnx.ModelProto, origin: str) -> onnx.ModelProto:
     """Graph editors leave two faults that change nothing, and that onnxruntime lets pass too."""
     _check_inlined_size(model)

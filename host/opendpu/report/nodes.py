@@ -3,10 +3,9 @@
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
-import onnx
-
 from ..bench.accounting import Layer
 from ..cpu_stages import HostOperatorStage, OnnxStage
+from ..importers import onnx_file
 from ..pipeline import DeviceStage, HostStage, Pipeline, Port, Stage
 from ..steps import Reshape
 
@@ -42,8 +41,8 @@ def nodes_of(pipeline: Pipeline, layers: Sequence[Layer]) -> list[Node]:
 
 def _on_cpu(stage: Stage, reasons: dict[str, str]) -> Iterator[Node]:
     if isinstance(stage, OnnxStage):
-        for node in onnx.load_from_string(stage.model).graph.node:
-            name = node.name or node.output[0]
+        for node in onnx_file.parsed(stage.model, "the program").graph.node:
+            name = node.name or "".join(node.output[:1])
             yield Node("cpu", name, node.op_type, list(node.input), list(node.output), reasons.get(name, ""))
         return
     if isinstance(stage, HostStage):

@@ -1,6 +1,7 @@
 """Random instructions that keep `isa.rules` or break one. `rng` is a `random.Random`, or that module."""
 
 import dataclasses
+from operator import attrgetter
 
 from opendpu_hdl import isa
 
@@ -21,12 +22,6 @@ def any_fields(rng, kind, config):
     )
 
 
-def value_of(body, name):
-    for part in name.split("."):
-        body = getattr(body, part)
-    return body
-
-
 def changed(body, name, value):
     """`name` may be that of a nested field, such as `span.runs`."""
     part, _, rest = name.partition(".")
@@ -36,13 +31,13 @@ def changed(body, name, value):
 def redrawn(rng, body, fields, config):
     fresh = any_fields(rng, type(body), config)
     for name in fields:
-        body = changed(body, name, value_of(fresh, name))
+        body = changed(body, name, attrgetter(name)(fresh))
     return body
 
 
 def broken(body, config):
     rules = isa.rules(type(body), config)
-    return [rule for rule in rules if not rule.holds(*(value_of(body, name) for name in rule.fields))]
+    return [rule for rule in rules if not rule.holds(*(attrgetter(name)(body) for name in rule.fields))]
 
 
 def legal(rng, kind, config):

@@ -40,3 +40,17 @@ def test_a_fault_and_then_a_good_job(program, message):
     with driver.turns.core() as core:
         driver.run(core, [start], len(GOOD))
     assert device.read_memory(start + 1000, 7) == b"\0" + GOOD[:5] + b"\0"
+
+
+@pytest.mark.parametrize("output", [{"columns": 2, "channels": 1}, {"channels": 2}])
+def test_the_lanes_resume_no_more_than_they_hold(output):
+    def summing(**flags):
+        window, where = isa.Window(address=0, row_bytes=0), isa.Output(address=0, **output, **flags)
+        body = isa.Vector(window=window, output=where, mode=isa.Mode.SUM, lanes=1)
+        return isa.encode(isa.Instruction(body), CONFIG)
+
+    device, program = ModelDevice(CONFIG, MEMORY_BYTES), summing(hold=1) + summing(resume=1)
+    driver = Driver(device, "model")
+    device.write_memory(device.memory_start, program)
+    with pytest.raises(DeviceError, match="only one pixel of one group"), driver.turns.core() as core:
+        driver.run(core, [device.memory_start], len(program))

@@ -1,6 +1,7 @@
 """A build that gets a signal leaves no process and no file, and builds that meet make one simulator."""
 
 import os
+import shutil
 import sys
 import tempfile
 from pathlib import Path
@@ -10,6 +11,7 @@ import platformdirs
 import pytest
 
 from opendpu import Config, Context, cache, tools
+from opendpu.cli import main
 from opendpu.devices import sim_build
 from opendpu_boards import ecp5
 from tb import victims
@@ -104,3 +106,20 @@ def test_real_builds_are_killed_and_then_three_meet(leftovers, tmp_path, monkeyp
         each.join()
     assert list(map(victims.finish, others)) == [0, 0] and leftovers() == []
     assert sum((tmp_path / f"builder-{each.pid}").exists() for each in others) == 1
+
+
+@pytest.mark.slow
+@victims.each_signal
+def test_a_real_install_is_killed_and_the_next_works(number, leftovers, tmp_path, monkeypatch):
+    def install():
+        return main(["tools", "install"])
+
+    monkeypatch.setenv("PATH", str(tmp_path / "bin"))
+    for name in ("rm", "sleep"):
+        script(tmp_path / "bin" / name, f'exec {shutil.which(name, path=os.defpath)} "$@"')
+    monkeypatch.setattr(tools, "TOOLS", (tools.ICARUS,))
+    victim = victims.start(install)
+    victims.wait_until(lambda: any(tmp_path.glob("cache/tools/*partial*/lib")))
+    stop(victim, number)
+    assert leftovers() == [] == list(tmp_path.glob("cache/tools/*/"))
+    assert victims.finish(victims.start(install)) == 0 and leftovers() == []

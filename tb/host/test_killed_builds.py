@@ -9,10 +9,12 @@ from random import Random
 
 import platformdirs
 import pytest
+import ziglang
 
 from opendpu import Config, Context, cache, tools
 from opendpu.cli import main
 from opendpu.devices import sim_build
+from opendpu.kernels import build
 from opendpu_boards import ecp5
 from tb import victims
 
@@ -43,14 +45,21 @@ def stop(victim, number):
 
 
 @victims.each_signal
-@pytest.mark.parametrize("kind", ["simulator", "bitstream"])
+@pytest.mark.parametrize("kind", ["simulator", "bitstream", "kernel"])
 def test_the_tools_end_with_their_build(kind, number, leftovers, tmp_path, monkeypatch):
     script(tool := tmp_path / "bin/verilator", ENDLESS.format(started=tmp_path / "started"))
     monkeypatch.setenv("PATH", f"{tool.parent}{os.pathsep}{os.environ['PATH']}")
     monkeypatch.setattr(tools, "require", lambda tool: None)
     monkeypatch.setattr(ecp5, "prepared", lambda name: [tool])
     design = sim_build._Design("none", "builtins:dict", {}, (), (), sim_build.HARNESS, ())
-    work = {"simulator": lambda: sim_build._library(design), "bitstream": lambda: ecp5.run_tool(tmp_path, "")}
+    (tool.parent / "zig").symlink_to(tool)
+    monkeypatch.setattr(ziglang, "__path__", [str(tool.parent)])
+    monkeypatch.setattr(build, "RUNTIME", tmp_path)
+    work = {
+        "simulator": lambda: sim_build._library(design),
+        "bitstream": lambda: ecp5.run_tool(tmp_path, ""),
+        "kernel": lambda: build.elf_of("int main() {}"),
+    }
     victim = victims.start(work[kind])
     victims.wait_until((tmp_path / "started").exists)
     assert leftovers() and len(victims.session(victim.pid)) > 2
@@ -79,7 +88,7 @@ def test_yowasp_compiles_a_tool_in_one_process_at_a_time(leftovers, tmp_path, mo
 
 @pytest.mark.slow
 def test_real_builds_are_killed_and_then_three_meet(leftovers, tmp_path, monkeypatch):
-    def build(*arguments):
+    def noted(*arguments):
         Path(tmp_path, f"builder-{os.getpid()}").touch()
         real(*arguments)
 
@@ -88,7 +97,7 @@ def test_real_builds_are_killed_and_then_three_meet(leftovers, tmp_path, monkeyp
             multiply(ctx)
 
     real, random = sim_build._build, Random(0)
-    monkeypatch.setattr(sim_build, "_build", build)
+    monkeypatch.setattr(sim_build, "_build", noted)
     for stage in ("harness.cpp", "opendpu.v", "*.o"):
         for number in random.sample(victims.SIGNALS, 2):
             victim = victims.start(work)

@@ -1,5 +1,6 @@
 """Long runs end with what they began with."""
 
+import contextlib
 import gc
 import os
 import sys
@@ -18,7 +19,14 @@ MEMORY_BYTES = 1 << 20
 each_device = pytest.mark.parametrize("device", ["model:tiny", "sim:tiny"])
 
 
+def at_rest():
+    """A thread that has left Python runs on for a moment."""
+    with contextlib.suppress(OSError):
+        return sum(") R " in path.read_text() for path in Path("/proc/self/task").glob("*/stat")) == 1
+
+
 def holdings(ctx):
+    sys._clear_type_cache()
     gc.collect()
     return {
         "device bytes": ctx.used_bytes,
@@ -37,13 +45,17 @@ def leaks(device, prepare, count):
         with Context(device, memory_bytes=MEMORY_BYTES) as ctx:
             ctx.device.write_memory(ctx.device.memory_start, bytes(MEMORY_BYTES))
             steps, measured = prepare(ctx), []
-            for each in (max(count // 10, 200), count):
+            for each in (max(count // 10, 200), count // 2, count // 2):
                 steps(each)
-                victims.wait_until(lambda: len(sys._current_frames()) == 1)
+                victims.wait_until(lambda: len(sys._current_frames()) == 1 and at_rest())
                 measured.append(holdings(ctx))
-        growth = {name: measured[1][name] - before for name, before in measured[0].items()}
+        first, middle, last = measured
+        growth = {name: last[name] - first[name] for name in first}
         print(growth)
-        allowed = {"objects": 150, "resident bytes": 1 << 20, "threads": 0}
+        # A leak shows in both halves. The C library's arena for one more thread at once shows in one.
+        name = "resident bytes"
+        growth[name] = 2 * min(middle[name] - first[name], last[name] - middle[name])
+        allowed = {"objects": 50, "resident bytes": 1 << 19}
         return any(value > allowed.get(name, 0) for name, value in growth.items())
 
     victim = victims.start(work)
@@ -93,7 +105,7 @@ def test_ten_thousand_allocations_and_frees(device):
                     ctx.memcpy(found := np.empty_like(data), buffer)
                     assert np.array_equal(found, data)
                     ctx.free(buffer)
-            assert refused or count < 10_000
+            assert refused or count < 5000
             ctx.free(ctx.malloc(MEMORY_BYTES))
 
         return steps

@@ -2,11 +2,11 @@
 
 import hashlib
 import re
-import subprocess
 import sys
-import tempfile
 from collections.abc import Mapping
 from pathlib import Path
+
+from opendpu_boards.guard import workshop
 
 from .. import cache, extras, limits
 from ..errors import InvalidError
@@ -77,8 +77,8 @@ def _compile(path: Path, defines: Defines, headers: Path) -> bytes:
             raise InvalidError(
                 f"the define {name!r} is {value!r}; it must be a C name, with a number or text"
             )
-    with tempfile.TemporaryDirectory(prefix="opendpu-") as folder:
-        elf = Path(folder) / "kernel.elf"
+    with workshop() as work:
+        elf = work.folder / "kernel.elf"
         command: list[str | Path] = [
             *(Path(ziglang.__path__[0]) / "zig", "cc", *OPTIONS, "-I", RUNTIME, "-T", RUNTIME / "link.ld"),
             *sorted(RUNTIME.glob("*.[cS]")),
@@ -88,7 +88,7 @@ def _compile(path: Path, defines: Defines, headers: Path) -> bytes:
                 for name, value in defines.items()
             ),
         ]
-        result = subprocess.run(command, cwd=RUNTIME, capture_output=True, text=True, errors="replace")
+        result = work.run(command, cwd=RUNTIME, capture_output=True, text=True, errors="replace")
         if result.returncode:
             raise InvalidError(f"the kernel does not compile:\n{result.stderr.strip()}")
         sys.stderr.write(result.stderr)

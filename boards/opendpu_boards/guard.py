@@ -47,7 +47,7 @@ class Workshop:
     group: int | None
 
     def run(
-        self, command: Sequence[str], env: Mapping[str, str] = os.environ, **options: Any
+        self, command: Sequence[str | Path], env: Mapping[str, str] = os.environ, **options: Any
     ) -> subprocess.CompletedProcess:
         """`subprocess.run`, by default in `folder`, which also takes the tool's own temporary files."""
         options = {"cwd": self.folder, "stdin": subprocess.DEVNULL, **options}

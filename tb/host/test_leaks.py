@@ -15,7 +15,8 @@ from tb import victims
 
 from .test_cores import small  # noqa: F401
 
-MEMORY_BYTES = 1 << 20
+# So little that allocations fill it during the warm-up, and with it the heap that holds their records.
+MEMORY_BYTES = 1 << 17
 each_device = pytest.mark.parametrize("device", ["model:tiny", "sim:tiny"])
 
 
@@ -88,12 +89,14 @@ def test_frames(device, count, small):  # noqa: F811
 def test_ten_thousand_allocations_and_frees(device):
     def prepare(ctx):
         random = Random(0)
+        # Views of one array, so that the test's own heap does not grow with the blocks that are live.
+        noise = np.frombuffer(random.randbytes(1 << 16), np.uint8)
 
         def steps(count):
             live, made, refused = [], 0, 0
             while made < count or live:
                 if made < count and (not live or random.random() < 0.55):
-                    data = np.full(random.getrandbits(random.randrange(15)), made % 65521, np.uint16)
+                    data = noise[made:][: random.getrandbits(random.randrange(16))]
                     try:
                         live.append((buffer := ctx.malloc(data.nbytes), data))
                         ctx.memcpy(buffer, data)

@@ -22,6 +22,7 @@ import warnings
 from typing import NamedTuple
 
 from opendpu import cli, limits
+from opendpu.devices.hosted_memory import DEFAULT_MEMORY_BYTES
 
 from .formats import FORMATS
 
@@ -80,7 +81,8 @@ def outcomes(kind, numbers):
 
 def _serve(lines, numbers, folder, sink):
     os.chdir(folder)
-    resource.setrlimit(resource.RLIMIT_AS, (ADDRESS_SPACE_BYTES,) * 2)
+    # A device maps its memory, and touches little of it.
+    resource.setrlimit(resource.RLIMIT_AS, (ADDRESS_SPACE_BYTES + DEFAULT_MEMORY_BYTES,) * 2)
     resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
     vars(limits).update(SCALED_LIMITS)
     cli.make_parser = functools.cache(cli.make_parser)  # a fifth of the time

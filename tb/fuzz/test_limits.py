@@ -31,6 +31,7 @@ MOST_SECONDS = 2
 CAPPED = f"""
 import contextlib, io, json, os, resource, shlex, sys, time
 resource.setrlimit(resource.RLIMIT_AS, ({ADDRESS_SPACE_BYTES},) * 2)
+os.environ["OPENBLAS_NUM_THREADS"] = "1"  # or the address space in use would grow with the machine's cores
 import opendpu.compiler
 from opendpu.cli import main
 starting, results = time.process_time(), {{}}

@@ -30,6 +30,9 @@ _BASES = {region_address(base): base for base in range(BASES)}
 
 
 class KernelStop(Exception):
+    # The master's, if the kernel ended well.
+    clock = 0
+
     def __init__(self, fault: KernelFault, processor: int = MASTER, address: int = 0) -> None:
         super().__init__(fault)
         self.fault, self.processor, self.address = fault, processor, address
@@ -93,6 +96,7 @@ class ModelCluster:
                 for processor in at_barrier or everyone:
                     processor.clock, processor.waiting = latest, None
         except KernelStop as stop:
+            stop.clock = everyone[MASTER].clock
             return stop
 
     def _advance(self, processor: _Processor, workers: int, cycle_limit: int) -> None:

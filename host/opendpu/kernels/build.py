@@ -3,12 +3,12 @@
 import hashlib
 import re
 import sys
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 from opendpu_boards.guard import workshop
 
-from .. import cache, extras, limits
+from .. import extras, limits
 from ..errors import InvalidError
 
 # A wheel has its own copy, which pyproject.toml puts there.
@@ -40,26 +40,41 @@ Defines = Mapping[str, int | float | str]
 
 def elf_of(source: Source, defines: Defines | None = None) -> bytes:
     """`source` is a C file, an ELF file or its bytes, or C itself: a string with a brace or a line break."""
-    if isinstance(source, str) and re.search(r"[{\n]", source):
-        return _compile(_saved(source), defines or {}, Path.cwd())
+    if _is_text(source):
+        return compiled([c_file(str(source))], defines or {}, [Path.cwd()])
     if not isinstance(source, Source):
         raise InvalidError(f"the source is a {type(source).__name__}; it must be C, a path or an ELF's bytes")
-    if isinstance(source, bytes):
-        content = source
-    else:
-        try:
-            content = limits.read_file(source, limits.KERNEL_BYTES)
-        except OSError as error:
-            raise InvalidError(f"the kernel {str(source)!r} cannot be read: {error.strerror}") from error
-        if not content.startswith(ELF_MAGIC):
-            return _compile(Path(source).absolute(), defines or {}, Path(source).absolute().parent)
+    content = source if isinstance(source, bytes) else _read(source)
+    if not isinstance(source, bytes) and not content.startswith(ELF_MAGIC):
+        return compiled([Path(source).absolute()], defines or {}, [Path(source).absolute().parent])
     if defines:
         raise InvalidError("defines apply to C, and the kernel is already built")
     return content
 
 
+def c_file(source: str | Path) -> Path:
+    if _is_text(source):
+        return _saved(str(source))
+    if _read(source).startswith(ELF_MAGIC):
+        raise InvalidError(f"{source} is already built; give its C source")
+    return Path(source).resolve()
+
+
+def _is_text(source: Source) -> bool:
+    return isinstance(source, str) and bool(re.search(r"[{\n]", source))
+
+
+def _read(path: str | Path) -> bytes:
+    try:
+        return limits.read_file(path, limits.KERNEL_BYTES)
+    except OSError as error:
+        raise InvalidError(f"the kernel {str(path)!r} cannot be read: {error.strerror}") from error
+
+
 def _saved(text: str) -> Path:
     """The same text always lies in the same file, so that the compiler knows it again."""
+    from .. import cache  # a context needs no more than NumPy
+
     content = f'#line 1 "{STRING_NAME}"\n{text.removeprefix(chr(0xFEFF))}'.encode()
     limits.check_bytes("the source", len(content), limits.KERNEL_BYTES)
 
@@ -69,7 +84,7 @@ def _saved(text: str) -> Path:
     return cache.ensure_entry(f"kernels/{hashlib.sha256(content).hexdigest()[:20]}", fill) / "kernel.c"
 
 
-def _compile(path: Path, defines: Defines, headers: Path) -> bytes:
+def compiled(paths: Sequence[Path], defines: Defines, headers: Sequence[Path]) -> bytes:
     with extras.needed("firmware"):
         import ziglang
     for name, value in defines.items():
@@ -82,7 +97,9 @@ def _compile(path: Path, defines: Defines, headers: Path) -> bytes:
         command: list[str | Path] = [
             *(Path(ziglang.__path__[0]) / "zig", "cc", *OPTIONS, "-I", RUNTIME, "-T", RUNTIME / "link.ld"),
             *sorted(RUNTIME.glob("*.[cS]")),
-            *("-iquote", headers, "-o", elf, "-x", "c", path),
+            *(word for each in headers for word in ("-iquote", each)),
+            *("-o", elf, "-x", "c"),
+            *paths,
             *(
                 f"-D{name}={int(value) if value is True or value is False else value}"
                 for name, value in defines.items()

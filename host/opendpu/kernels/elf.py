@@ -75,15 +75,20 @@ class Elf:
 
     def place(self, pc: int) -> str:
         """The file and line of an instruction, or else its address."""
+        found = (f"{file}:{line}" for file, start, end, line in self.lines() if start <= pc < end)
+        return next(found, f"{pc:#010x}")
+
+    def lines(self) -> Iterator[tuple[str, int, int, int]]:
+        """For each run of instructions: its file, its first address, its end and its line."""
         with contextlib.suppress(*_DAMAGE):
             for unit in self._units():
                 program = unit.dwarfinfo.line_program_for_CU(unit)
                 rows = [entry.state for entry in program.get_entries() if entry.state]
                 for row, following in itertools.pairwise(rows):
-                    if row.address <= pc < following.address and row.line and not row.end_sequence:
+                    if row.address < following.address and row.line and not row.end_sequence:
                         file = program["file_entry"][row.file - (program["version"] < 5)]
-                        return f"{file.name.decode(errors='replace').rpartition('/')[2]}:{row.line}"
-        return f"{pc:#010x}"
+                        name = file.name.decode(errors="replace").rpartition("/")[2]
+                        yield name, row.address, following.address, row.line
 
     def _image(self) -> KernelImage:
         header, start = self._file.header, region_address(CODE_BASE)

@@ -18,6 +18,7 @@ RECORD = np.dtype(
 )
 DATA_BASE = 1
 DEFAULT_PRINTF_BYTES = 1 << 16
+MOST_PRINTF_BYTES = 1 << 22
 
 
 @dataclass(frozen=True, eq=False)

@@ -17,13 +17,12 @@ from ..frame_queue import FrameQueue
 from ..memory import Buffer
 from ..turns import Ticket
 from .binding import Binder
-from .image import DATA_BASE
+from .image import DATA_BASE, MOST_PRINTF_BYTES
 from .running import FEWEST_CYCLES, default_cycles, run_kernel
 
 if TYPE_CHECKING:
     from .elf import Elf
 
-MOST_PRINTF_BYTES = 1 << 22
 USUAL_ARGUMENT_BYTES = 1024
 
 

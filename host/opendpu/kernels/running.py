@@ -51,12 +51,32 @@ def run_kernel(
 ) -> tuple[Outcome, str]:
     """On a core from `driver.turns`. The text is also printed. `place` names an instruction's address."""
     outcome = driver.run(core, bases, 0, start)
-    data = bases[DATA_BASE]
-    records = np.frombuffer(driver.shared.read_memory(data, (start.workers + 1) * RECORD.itemsize), RECORD)
+
+    def read(offset: int, nbytes: int) -> bytes:
+        return driver.shared.read_memory(bases[DATA_BASE] + offset, nbytes)
+
+    try:
+        text = conclude(read, image, start, outcome.kernel_ending, place, returns_status=returns_status)
+    except KernelError as error:
+        sys.stdout.write(error.output)
+        raise
+    sys.stdout.write(text)
+    return outcome, text
+
+
+def conclude(
+    read: Callable[[int, int], bytes],
+    image: KernelImage,
+    start: KernelStart,
+    ending: KernelEnding | None,
+    place: Callable[[int], str],
+    *,
+    returns_status: bool = True,
+) -> str:
+    """What a kernel printed, or its error. `read` takes an offset in its data and a length."""
+    records = np.frombuffer(read(0, (start.workers + 1) * RECORD.itemsize), RECORD)
     logs = [
-        driver.shared.read_memory(data + image.logs_offset + n * image.printf_bytes, nbytes)
-        if nbytes
-        else b""
+        read(image.logs_offset + n * image.printf_bytes, nbytes) if nbytes else b""
         for n, nbytes in enumerate(np.minimum(records["printed_bytes"], image.printf_bytes).tolist())
     ]
     text = text_of(logs)
@@ -64,12 +84,11 @@ def run_kernel(
         text += (
             f"[{dropped:,} calls of printf found no room; raise printf_bytes from {image.printf_bytes:,}]\n"
         )
-    sys.stdout.write(text)
-    if outcome.kernel_ending:
-        raise KernelError(f"the kernel failed: {_reason(outcome.kernel_ending, records, start, place)}", text)
+    if ending:
+        raise KernelError(f"the kernel failed: {_reason(ending, records, start, place)}", text)
     if returns_status and (status := records["status"][MASTER]):
         raise KernelError(f"the kernel failed: main() returned {status}", text)
-    return outcome, text
+    return text
 
 
 def _reason(

@@ -68,6 +68,9 @@ typedef struct {
     /* Instructions, then weights. They go to the start of the first region. */
     const uint32_t *image;
     size_t image_words, instruction_bytes;
+    /* With C kernels the image is a job for this many workers, and is stopped after these cycles. */
+    uint32_t workers;
+    uint64_t kernel_cycles;
     size_t region_count;
     const size_t *region_offsets;
     size_t upload_count, download_count;

@@ -99,7 +99,13 @@ opendpu_result opendpu_start(opendpu_job *job, const void *const inputs[]) {
                  first + program->region_offsets[n]);
     set(device, OPENDPU_REG_PROGRAM_BYTES, (uint32_t)program->instruction_bytes);
     set(device, OPENDPU_REG_IRQ_ENABLE, device->wait != NULL);
-    set(device, OPENDPU_REG_CONTROL, OPENDPU_CONTROL_START);
+#ifdef OPENDPU_REG_LAUNCH
+    if (program->workers) {
+        set_wide(device, OPENDPU_REG_KERNEL_CYCLES_LO, program->kernel_cycles);
+        set(device, OPENDPU_REG_LAUNCH, program->workers);
+    }
+#endif
+    if (!program->workers) set(device, OPENDPU_REG_CONTROL, OPENDPU_CONTROL_START);
     job->started = 1;
     return OPENDPU_OK;
 }

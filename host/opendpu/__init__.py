@@ -13,6 +13,7 @@ if TYPE_CHECKING:
     from .device_group import DeviceGroup
     from .device_list import DeviceInfo, driver_version, list_devices
     from .job import Job
+    from .kernels.operators import OperatorKernel
     from .memory import Buffer
 
 __version__ = "0.3.0"
@@ -30,6 +31,7 @@ __all__ = [
     "KernelError",
     "NotSupportedError",
     "OpenDpuError",
+    "OperatorKernel",
     "driver_version",
     "list_devices",
 ]
@@ -43,6 +45,7 @@ _LAZY = {
     "DeviceInfo": ".device_list",
     "DeviceGroup": ".device_group",
     "Job": ".job",
+    "OperatorKernel": ".kernels.operators",
     "driver_version": ".device_list",
     "list_devices": ".device_list",
 }

@@ -15,8 +15,11 @@ from .errors import InvalidError
 from .frontend import channels_first, heads, layers, picture_inputs, qdq, rewrites, transposed, untrained
 from .frontend.ingest import ingest
 from .frontend.network import Network
+from .frontend.references import References
 from .importers import import_model, onnx_file
 from .input_shapes import InputShapes
+from .kernels.operators import Kernels, Registrations
+from .lowering import kernels as lowering_kernels
 from .lowering import operators
 from .lowering.lower import lower
 from .pipeline import Pipeline
@@ -42,6 +45,7 @@ def compile_model(
     names: Sequence[str] = (),
     head: str | None = None,
     anchors: ArrayLike | None = None,
+    kernels: Registrations | None = None,
     progress: Progress = lambda frames, activity: frames,
 ) -> Program:
     """Compile a model file, or an ONNX model in memory, for `config` or the default preset.
@@ -51,8 +55,14 @@ def compile_model(
     Without `preprocessing` only tensors are accepted, both here and when the program runs.
     A detector needs the kind of its `head` unless its file states that, and raw outputs their `anchors`.
     With `random_weights` the program is for timing only: it is calibrated on noise, and not checked.
+    `kernels` has a C file, a string of C or an `OperatorKernel` for each operator that the cluster is to run.
     """
-    network = load_network(model, input_shapes, weights, random_weights)
+    config = config or Config.preset(DEFAULT_PRESET)
+    registered = Kernels.of(kernels, config)
+    references = {operator: each.reference for operator, each in registered.by_operator.items()}
+    network = load_network(model, input_shapes, weights, random_weights, references)
+    lowering_kernels.check_registered(network, registered)
+    network.kernels = registered.built()
     picture_inputs.attach(network, preprocessing)
     found = heads.find(network, head, anchors, len(names))
     if names and found:  # before the long work
@@ -60,11 +70,12 @@ def compile_model(
     pipeline = (
         _for_timing(network, calibration) if random_weights else quantize(network, calibration, progress)
     )
+    lowering_kernels.check_used(network, pipeline)
     pipeline = dataclasses.replace(pipeline, heads=found)
     if names:
         pipeline = class_names.attach(pipeline, names)
     check_pipeline(pipeline)
-    return Program.scheduled(pipeline, config or Config.preset(DEFAULT_PRESET))
+    return Program.scheduled(pipeline, config)
 
 
 def load_network(
@@ -72,12 +83,13 @@ def load_network(
     input_shapes: InputShapes | None = None,
     weights: str | Path | None = None,
     random_weights: bool = False,
+    references: References | None = None,
 ) -> Network:
     """The model as a float network in standard form, with any scales that it came with."""
     if not isinstance(model, onnx.ModelProto):
-        network = ingest(import_model(model, weights, random_weights, input_shapes), input_shapes)
+        network = ingest(import_model(model, weights, random_weights, input_shapes), input_shapes, references)
     elif weights is None:
-        network = ingest(onnx_file.checked(model, "the model"), input_shapes)
+        network = ingest(onnx_file.checked(model, "the model"), input_shapes, references)
     else:
         raise InvalidError("an ONNX model holds its own weights")
     qdq.absorb(network)

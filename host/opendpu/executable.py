@@ -44,3 +44,14 @@ class Executable:
     macs: int
     estimated_cycles: int
     computations: np.ndarray
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class KernelExecutable(Executable):
+    """A job for the cluster, as `kernels/network_image.py` lays it out. Its master starts the array.
+
+    So it has no `instruction_bytes` and no `computations`. `lines` are those of the graph's code.
+    """
+
+    timeout_cycles: int
+    lines: dict[str, np.ndarray]

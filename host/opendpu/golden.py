@@ -18,7 +18,14 @@ def trace(graph: g.Graph, inputs: Mapping[str, np.ndarray]) -> dict[str, np.ndar
     """Every tensor of the graph for one frame."""
     values = {**graph.constants, **inputs}
     for op in graph.ops:
-        values[op.output] = evaluate(op, *(values[name] for name in op.inputs))
+        operands = [values[name] for name in op.inputs]
+        if isinstance(op, g.KernelOp) and isinstance(graph, g.KernelGraph):
+            from .kernels import interpreted
+
+            levels = interpreted.run(graph.code, op, operands).content
+            values[op.output] = levels.reshape(graph.tensors[op.output].shape)
+        else:
+            values[op.output] = evaluate(op, *operands)
     return values
 
 

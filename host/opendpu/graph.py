@@ -4,6 +4,7 @@ Every tensor is one dense (height, width, channels) frame. Programs store these 
 field, so a field's name and meaning are part of the file format.
 """
 
+import math
 from dataclasses import dataclass, field
 
 import numpy as np
@@ -231,6 +232,59 @@ class Arrange(Op):
 
 
 @dataclass(frozen=True, eq=False)
+class Operand:
+    """A tensor as a kernel sees it: in the model's shape, with axis 1 innermost if `channels_last`.
+
+    A constant has float32 or int32 `values`. Any other is int8 levels, with a scale and a zero point.
+    """
+
+    shape: tuple[int, ...]
+    channels_last: bool = False
+    scale: float = 0.0
+    zero_point: int = 0
+    values: np.ndarray | None = None
+
+    @property
+    def size(self) -> int:
+        return math.prod(self.shape)
+
+    @property
+    def strides(self) -> list[int]:
+        order = sorted(range(len(self.shape)), key=lambda axis: self.channels_last and axis == 1)
+        sizes = [self.shape[axis] for axis in order]
+        return [math.prod(sizes[order.index(axis) + 1 :]) for axis in range(len(order))]
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class KernelOp(Op):
+    """What the graph's code for `operator` computes, given what it `prepared`.
+
+    `operands` are the node's inputs, with None for one left out; those without values are `inputs`, in order.
+    An attribute is float32, int32, or text as uint8. One worker ran `instructions` for it on random inputs.
+    """
+
+    operator: str
+    operands: tuple[Operand | None, ...]
+    result: Operand
+    attributes: dict[str, np.ndarray]
+    timeout_cycles: int
+    prepared: bytes = b""
+    instructions: int = 0
+
+
+@dataclass(frozen=True, eq=False)
+class KernelCode:
+    """The kernels of `operators`, linked with firmware/kernel/operators.
+
+    `lines` has for each source file int32 rows of a first address, an end and a line.
+    """
+
+    image: bytes
+    operators: tuple[str, ...]
+    lines: dict[str, np.ndarray]
+
+
+@dataclass(frozen=True, eq=False)
 class Graph:
     """`ops` are in an order of execution. `constants` gives values to tensors that are neither
     inputs nor results."""
@@ -256,3 +310,10 @@ class Graph:
     @property
     def macs(self) -> int:
         return sum(map(self.op_macs, self.ops))
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class KernelGraph(Graph):
+    """A graph that has a `KernelOp`."""
+
+    code: KernelCode

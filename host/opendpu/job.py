@@ -1,16 +1,22 @@
 """An executable placed in device memory."""
 
 import contextlib
+import functools
 import threading
 from collections.abc import Iterator, Mapping
 from typing import Self
 
 import numpy as np
 
+from opendpu_hdl.registers import COUNTER_BITS
+
 from .arguments import typed_array
-from .driver import Counters, Driver, Outcome
+from .driver import Counters, Driver, KernelStart, Outcome
 from .errors import InvalidError
-from .executable import IMAGE_REGION, Binding, Executable
+from .executable import IMAGE_REGION, Binding, Executable, KernelExecutable
+from .kernels.image import KernelImage
+from .kernels.network_image import place_of
+from .kernels.running import default_cycles, run_kernel
 from .memory import Buffer, Memory
 from .other_config import check_executable
 from .turns import Ticket
@@ -124,6 +130,13 @@ class Job:
         bases = {region: workspace.address + offset for region, offset in self._offsets.items()}
         bases |= {region: addresses[name] for region, name in self._borrowed.items()}
         bases[IMAGE_REGION] = self._image.address
-        outcome = self._driver.run(core, [bases[n] for n in sorted(bases)], self.executable.instruction_bytes)
+        driver, executable, ordered = self._driver, self.executable, [bases[n] for n in sorted(bases)]
+        if isinstance(executable, KernelExecutable):
+            cycles = min(default_cycles(driver, 0) + executable.timeout_cycles, (1 << COUNTER_BITS) - 1)
+            start = KernelStart(min(executable.config.workers, driver.config.workers), cycles)
+            place = functools.partial(place_of, executable.lines)
+            outcome, _ = run_kernel(driver, core, ordered, KernelImage(executable.image), start, place)
+        else:
+            outcome = driver.run(core, ordered, executable.instruction_bytes)
         self.counters = outcome.counters
         return outcome

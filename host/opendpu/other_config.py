@@ -9,19 +9,22 @@ from typing import TYPE_CHECKING
 from opendpu_hdl.config import PRESETS, Config, ConfigError
 
 from .driver import Driver
-from .errors import InvalidError
-from .executable import Executable
+from .errors import InvalidError, NotSupportedError
+from .executable import Executable, KernelExecutable
 
 if TYPE_CHECKING:
     from .program import Program
 
 
 def check_executable(executable: Executable, driver: Driver) -> None:
+    _check_cluster(executable, driver)
     if problem := _problem(executable.config, driver.config):
         raise InvalidError(f"{problem}. Schedule its graph again, for the context's `config`")
 
 
 def check_program(program: "Program", driver: Driver) -> None:
+    for executable in program.executables:
+        _check_cluster(executable, driver)
     if not (problem := _problem(program.config, driver.config)):
         return
     source, (option, value) = program.path or Path("NET.dpu"), _target(driver)
@@ -29,6 +32,14 @@ def check_program(program: "Program", driver: Driver) -> None:
     command = shlex.join(["opendpu", "compile", _argument(source), option, value, "-o", _argument(result)])
     verb = "Schedule it" if program.path else "Save it as NET.dpu, and schedule it"
     raise InvalidError(f"{problem}. {verb} again with\n  {command}")
+
+
+def _check_cluster(executable: Executable, driver: Driver) -> None:
+    if isinstance(executable, KernelExecutable) and not driver.config.workers:
+        raise NotSupportedError(
+            "the program has C kernels, and the device has no cluster to run them; "
+            "use a device with `workers`, or compile the model without kernels"
+        )
 
 
 def _problem(wanted: Config, actual: Config) -> str:
@@ -46,7 +57,7 @@ def _target(driver: Driver) -> tuple[str, str]:
     config, name = driver.config, getattr(getattr(driver.device, "identity", None), "name", None)
     known = [("--board", name, board.find(name).config)] if name in board.NAMES else []
     for option, value, other in (*known, *(("--preset", *preset) for preset in PRESETS.items())):
-        if other.program_settings == config.program_settings:
+        if (other.program_settings, other.workers) == (config.program_settings, config.workers):
             return option, value
     return "--config", ",".join(f"{key}={str(value).lower()}" for key, value in _departures(config).items())
 

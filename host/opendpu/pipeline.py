@@ -11,7 +11,7 @@ import numpy as np
 
 from . import steps as s
 from .errors import InvalidError
-from .graph import Graph
+from .graph import Graph, KernelOp
 from .heads import Head
 from .sizing import Sizing
 
@@ -164,6 +164,11 @@ class Pipeline:
         steps = [step for stage in self.stages if isinstance(stage, HostStage) for step in stage.steps]
         softmax = {"Softmax" for step in steps if isinstance(step, s.Softmax)}
         return sorted(softmax | {layer.operator for layer in self.cpu_layers})
+
+    @property
+    def kernel_ops(self) -> list[str]:
+        """The model's operator types that C kernels run."""
+        return sorted({op.operator for graph in self.graphs for op in graph.ops if isinstance(op, KernelOp)})
 
     @property
     def classes(self) -> int | None:

@@ -12,7 +12,7 @@ from opendpu_hdl.registers import COUNTERS
 from .context import Context
 from .devices.sim import SimDevice
 from .errors import DeviceError, NotSupportedError
-from .executable import Executable
+from .executable import Executable, KernelExecutable
 from .pipeline import Tensors
 from .program import Program
 
@@ -37,6 +37,8 @@ class Profile:
 
 def profile(context: Context, executable: Executable, inputs: Mapping[str, np.ndarray]) -> Profile:
     """Run one frame, in the very cycles that it takes otherwise."""
+    if isinstance(executable, KernelExecutable):
+        raise NotSupportedError("a program with C kernels cannot be profiled")
     opcodes, _, taps = executable.computations.reshape(-1, 3).T
     marks = {}
     for opcode, counter in _TAP_COUNTERS.items():

@@ -5,6 +5,7 @@ from collections.abc import Iterable
 import numpy as np
 
 from opendpu_hdl import isa
+from opendpu_hdl.cluster import STACK_BASE, stack_bytes
 from opendpu_hdl.config import Config
 from opendpu_hdl.registers import BASES
 
@@ -12,10 +13,11 @@ from . import graph as g
 from . import limits
 from .cpu_stages import ConcatStage, CpuStage
 from .errors import InvalidError
-from .executable import IMAGE_REGION, SCRATCH_REGION, Executable
+from .executable import IMAGE_REGION, SCRATCH_REGION, Executable, KernelExecutable
+from .kernels.image import DATA_BASE, KernelImage
 from .pipeline import OPEN, DeviceStage, HostStage, Pipeline, Port, Stage
 from .steps import FLOATS, Form, form_after
-from .verify import require, verify
+from .verify import check_code, require, verify
 
 # Offsets within a region have 32 bits.
 REGION_BYTES = 1 << 32
@@ -65,7 +67,13 @@ def check_executable(executable: Executable, graph: g.Graph, config: Config) -> 
             f"the tensor {name!r} lies outside its region",
         )
     length = executable.instruction_bytes
-    require(0 < length <= len(executable.image) and not length % isa.WORD_BYTES, "its instructions are cut")
+    if isinstance(executable, KernelExecutable):
+        _check_kernels(executable)
+    else:
+        require(not isinstance(graph, g.KernelGraph), "its instructions lack its kernels")
+        require(
+            0 < length <= len(executable.image) and not length % isa.WORD_BYTES, "its instructions are cut"
+        )
     require(executable.estimated_cycles > 0 and executable.macs >= 0, "its cycles or MACs are no counts")
     table = executable.computations
     require(table.dtype == np.int64 and not table.size % 3, "its computations are not rows of three")
@@ -75,6 +83,18 @@ def check_executable(executable: Executable, graph: g.Graph, config: Config) -> 
         (engines & (operators >= 0) & (operators < len(graph.ops)) & (taps > 0)).all(),
         "its computations are not those of its graph",
     )
+
+
+def _check_kernels(executable: KernelExecutable) -> None:
+    check_code(executable.image, executable.lines)
+    sizes, workers = executable.region_bytes, executable.config.workers
+    require(
+        workers > 0
+        and sizes[DATA_BASE] == KernelImage(executable.image).data_bytes(workers)
+        and sizes[STACK_BASE:] == (stack_bytes(workers),),
+        "its memory regions are not those of a cluster",
+    )
+    require(executable.timeout_cycles >= 0, "its cycles or MACs are no counts")
 
 
 def _declared(port: Port) -> Form | None:

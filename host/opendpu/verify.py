@@ -1,11 +1,14 @@
 """Checks that an integer graph means something, before it is scheduled or stored."""
 
 import math
+from collections.abc import Mapping
 
 import numpy as np
 
 from . import graph as g
+from . import limits
 from .errors import InvalidError
+from .kernels.image import HEADER, MOST_PRINTF_BYTES, SIGNATURE, KernelImage
 
 # Offsets within a memory region have 32 bits.
 MAX_TENSOR_BYTES = 1 << 31
@@ -13,6 +16,8 @@ MAX_TENSOR_BYTES = 1 << 31
 MAX_AVERAGE_CELLS = 1 << 21
 # Up to here a sum of differences of bytes fits int32.
 MAX_SUM_CELLS = 1 << 23
+# A node of a kernel may take hours, and no more.
+MAX_KERNEL_CYCLES = 1 << 40
 
 
 def verify(graph: g.Graph) -> None:
@@ -33,6 +38,8 @@ def verify(graph: g.Graph) -> None:
     require(set(graph.outputs) <= set(results), "an output is not the result of an operator")
     for name, value in graph.constants.items():
         _array(f"constant {name!r}", value, np.int8, graph.tensors[name].shape)
+    if isinstance(graph, g.KernelGraph):
+        check_code(graph.code.image, graph.code.lines)
 
     known = {*graph.inputs, *graph.constants}
     for op in graph.ops:
@@ -41,6 +48,8 @@ def verify(graph: g.Graph) -> None:
             require(type(op) not in (g.Op, g.Windowed, g.Weighted, g.Binary), "it is of no particular kind")
             if isinstance(op, g.Arrange):
                 _arrange(graph, op)
+            elif isinstance(op, g.KernelOp):
+                _kernel(graph, op)
             else:
                 _operator(graph, op)
         except InvalidError as error:
@@ -135,6 +144,33 @@ def _cover(pieces: tuple[g.Piece, ...], result: g.Tensor) -> bool:
     for piece in pieces:
         covered[tuple(slice(span.start, span.stop, span.step) for span in piece.target_ranges)] = True
     return bool(covered.all())
+
+
+def _kernel(graph: g.Graph, op: g.KernelOp) -> None:
+    require(isinstance(graph, g.KernelGraph) and op.operator in graph.code.operators, "it has no kernel")
+    require(graph.constants.keys().isdisjoint(op.inputs), "its constants must be among its operands")
+    require(0 <= op.instructions <= op.timeout_cycles <= MAX_KERNEL_CYCLES, "its cycles are no counts")
+    operands = list(filter(None, op.operands))
+    for operand in (*operands, op.result):
+        limits.check_shape("an operand", operand.shape)
+        require(min(operand.shape, default=0) >= 0, f"an operand has the shape {operand.shape}")
+        require(0 <= operand.scale <= float(np.finfo(np.float32).max), f"a scale is {operand.scale}")
+        _bytes("a zero point", operand.zero_point)
+        if (values := operand.values) is not None:
+            _array("a constant", values, np.int32 if values.dtype == np.int32 else np.float32, operand.shape)
+    sizes = [(each.size, "int8") for each in (*operands, op.result) if each.values is None]
+    own = [(graph.tensors[name].nbytes, graph.tensors[name].dtype) for name in (*op.inputs, op.output)]
+    require(bool(op.inputs) and op.result.values is None and sizes == own, "its operands are not its tensors")
+    kinds = {values.dtype.name for values in op.attributes.values()}
+    require(kinds <= {"float32", "int32", "uint8"}, "an attribute is neither numbers nor text")
+
+
+def check_code(image: bytes, lines: Mapping[str, np.ndarray]) -> None:
+    """The instructions themselves are for the cluster to judge, which keeps them inside its window."""
+    signed = len(image) >= HEADER.size and HEADER.unpack_from(image)[1] == SIGNATURE
+    require(signed and KernelImage(image).printf_bytes <= MOST_PRINTF_BYTES, "its kernels' code is damaged")
+    for rows in lines.values():
+        _array("a table of lines", rows, np.int32, (rows.size // 3, 3))
 
 
 def check_window(window: g.Window) -> None:

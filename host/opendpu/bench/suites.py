@@ -7,7 +7,7 @@ from pathlib import Path
 from opendpu_hdl.config import DEFAULT_PRESET, PRESETS, Config
 
 from ..compiler import compile_model
-from ..errors import InvalidError
+from ..errors import InvalidError, NotSupportedError
 from ..importers.tflite_file import is_tflite
 from ..input_shapes import InputShapes
 from ..pipeline import DeviceStage, Pipeline
@@ -84,6 +84,10 @@ def select(
 def timeable(program: Program, name: str) -> Program:
     if not program.executables:
         raise InvalidError(f"no layer of {name} runs on the device; `opendpu compile` says why")
+    if program.pipeline.kernel_ops:
+        raise NotSupportedError(
+            f"{name} has C kernels, so its cycles cannot be split by layer; `opendpu run` counts them"
+        )
     return program
 
 

@@ -8,6 +8,7 @@ from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
 
 from ..errors import InvalidError
+from . import kernels
 from .inputs import named_paths
 from .target import add_device_option
 
@@ -28,6 +29,7 @@ def add_parser(subparsers: argparse._SubParsersAction) -> None:
     parser.add_argument(
         "--labels", metavar="F|DIR", help="class indices, or a folder of YOLO box files: adds top-1 or AP"
     )
+    kernels.add_reference_option(parser)
     add_device_option(parser)
     parser.add_argument(
         "--frames", metavar="N", type=int, default=4, help="frames to compare layer by layer (default: 4)"
@@ -49,7 +51,7 @@ def handle(arguments: argparse.Namespace) -> None:
     if arguments.frames < 1:
         raise InvalidError(f"--frames is {arguments.frames}; it must be at least 1")
     program = Program.load(arguments.program)
-    with Context(arguments.device) as context:
+    with Context(arguments.device) as context, kernels.printing(arguments):
         comparison = compare(
             arguments.model,
             program,
@@ -57,6 +59,7 @@ def handle(arguments: argparse.Namespace) -> None:
             context,
             weights=arguments.weights,
             labels=arguments.labels,
+            references=kernels.references(arguments),
             traced_frames=arguments.frames,
             progress=progress.show,
         )

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any, TypeVar
 from opendpu_hdl.config import Config
 
 from ..errors import InvalidError
-from . import settings
+from . import kernels, settings
 from .inputs import named_paths
 from .run import TIMING_ONLY
 from .target import add_target_options, target_board, target_config
@@ -21,7 +21,19 @@ if TYPE_CHECKING:
     from ..program import Program
 
 T = TypeVar("T")
-MODEL_OPTIONS = ("weights", "random_weights", "calibrate", "mean", "std", "bgr", "resize", "head", "anchors")
+MODEL_OPTIONS = (
+    "weights",
+    "random_weights",
+    "calibrate",
+    "mean",
+    "std",
+    "bgr",
+    "resize",
+    "head",
+    "anchors",
+    "kernel",
+    "reference",
+)
 
 
 def add_parser(subparsers: argparse._SubParsersAction) -> None:
@@ -58,6 +70,13 @@ def add_parser(subparsers: argparse._SubParsersAction) -> None:
     detectors.add_argument(
         "--anchors", metavar="W,H,...|F.npy", help="for raw outputs: anchors from the finest level, or priors"
     )
+    own = parser.add_argument_group(
+        "C kernels", "For operators that the array lacks, on a target with workers."
+    )
+    own.add_argument(
+        "--kernel", metavar="OP=FILE.c", action="append", help="run this operator on the cluster"
+    )
+    kernels.add_reference_option(own)
     settings.allow(parser, handle)
 
 
@@ -80,6 +99,8 @@ def handle(arguments: argparse.Namespace) -> None:
         "cpu_ops": pipeline.cpu_ops,
         "estimated_cycles": program.estimated_cycles,
     }
+    if pipeline.kernel_ops:
+        summary["kernel_ops"] = pipeline.kernel_ops
     if rates:
         summary |= {"estimated_fps": rates.fps, "estimated_fps_with_link": rates.fps_with_link}
     if arguments.json:
@@ -98,6 +119,8 @@ def handle(arguments: argparse.Namespace) -> None:
             f"{rates.fps:,.1f} frames a second, or {rates.fps_with_link:,.2f} with the link, "
             f"after {rates.upload_seconds:.1f} s for the weights"
         )
+    if pipeline.kernel_ops:
+        print(f"  in C kernels, on {program.config.workers} workers: {', '.join(pipeline.kernel_ops)}")
     print(f"  on the CPU: {', '.join(pipeline.cpu_ops) or 'no layer'}")
     for layer in pipeline.cpu_layers:
         macs = f" ({layer.macs:,} MACs)" if layer.macs else ""
@@ -114,7 +137,9 @@ def _compile(arguments: argparse.Namespace, config: Config) -> "Program":
     from .. import class_names, progress
     from ..compiler import compile_model
 
-    for source in filter(None, (arguments.model, arguments.weights, arguments.names)):
+    registered = kernels.registered(arguments)
+    sources = (arguments.model, arguments.weights, arguments.names, *kernels.files(arguments))
+    for source in filter(None, sources):
         if Path(arguments.output).exists() and Path(arguments.output).samefile(source):
             raise InvalidError(f"the program would overwrite {source}; choose another -o")
     return compile_model(
@@ -128,6 +153,7 @@ def _compile(arguments: argparse.Namespace, config: Config) -> "Program":
         names=() if arguments.names is None else class_names.read(arguments.names),
         head=arguments.head,
         anchors=None if arguments.anchors is None else _anchors(arguments.anchors),
+        kernels=registered,
         progress=progress.show,
     )
 

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING
 from ..detection import MOST_BOXES, OVERLAP, THRESHOLD
 from ..errors import InvalidError
 from ..files import write_atomically
-from . import settings
+from . import kernels, settings
 from .run import TIMING_ONLY
 from .target import add_device_option
 
@@ -82,7 +82,8 @@ def handle(arguments: argparse.Namespace) -> None:
                 title = source.name if frame is None else f"{source.name}, frame {frame}"
                 print(f"{title}:{'' if objects else ' nothing'}", *objects, sep="\n  ", flush=True)
 
-        Session(detector, report, folder, window, arguments.frames).run(found)
+        with kernels.printing(arguments):
+            Session(detector, report, folder, window, arguments.frames).run(found)
         text = json.dumps(coco.document())
         if folder:
             folder.mkdir(parents=True, exist_ok=True)

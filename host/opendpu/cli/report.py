@@ -48,8 +48,7 @@ def handle(arguments: argparse.Namespace) -> None:
 
 def _errors(pipeline: "Pipeline", arguments: argparse.Namespace) -> list["Likeness"]:
     from .. import progress
-    from ..compiler import load_network
-    from ..evaluation.layers import check_pair, likenesses
+    from ..evaluation.layers import likenesses, source_of
     from ..quantize.statistics import spread
     from ..samples import Samples
 
@@ -61,8 +60,6 @@ def _errors(pipeline: "Pipeline", arguments: argparse.Namespace) -> list["Likene
         return []
     if not arguments.inputs:
         raise InvalidError("errors are measured on typical inputs: report NET.dpu INPUT --model MODEL")
-    shapes = {port.name: port.shape for port in pipeline.inputs}
-    network = load_network(arguments.model, shapes, arguments.weights)
-    check_pair(network, pipeline)
+    network = source_of(pipeline, arguments.model, arguments.weights, None)
     frames = spread(Samples(pipeline.inputs, named_paths(arguments.inputs)), COMPARED_FRAMES)
     return likenesses(network, pipeline, progress.show(frames, "comparing layers"))

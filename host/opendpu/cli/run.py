@@ -8,7 +8,7 @@ import zipfile
 from typing import TYPE_CHECKING
 
 from ..files import write_atomically
-from . import settings
+from . import kernels, settings
 from .inputs import named_paths
 from .target import add_device_option
 
@@ -46,7 +46,8 @@ def handle(arguments: argparse.Namespace) -> None:
         logging.getLogger(__name__).warning(TIMING_ONLY)
     samples = Samples(program.pipeline.inputs, named_paths(arguments.inputs))
     with DeviceGroup(*arguments.device or ["sim"]) as devices, devices.load(program) as loaded:
-        outputs = loaded.run_frames(progress.show(samples, "running"))
+        with kernels.printing(arguments):
+            outputs = loaded.run_frames(progress.show(samples, "running"))
     if arguments.output is not None:
         write_atomically(arguments.output, _npz(outputs))
     if arguments.json:

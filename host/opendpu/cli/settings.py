@@ -12,7 +12,18 @@ from ..errors import InvalidError
 
 Handler = Callable[[argparse.Namespace], None]
 TABLES = ("compile", "run", "detect")
-PATHS = ("model", "program", "inputs", "output", "weights", "calibrate", "names", "config")
+PATHS = (
+    "model",
+    "program",
+    "inputs",
+    "output",
+    "weights",
+    "calibrate",
+    "names",
+    "config",
+    "kernel",
+    "reference",
+)
 # These are paths only with this suffix.
 SOMETIMES_PATHS = {"board": ".py", "anchors": ".npy"}
 # An option on the command line also overrides those that exclude it.

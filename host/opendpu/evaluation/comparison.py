@@ -9,11 +9,11 @@ from typing import Any
 import numpy as np
 
 from .. import pictures
-from ..compiler import load_network
 from ..context import Context
 from ..frontend import heads
 from ..frontend.floats import FloatModel, within_ranges
 from ..frontend.network import Network
+from ..frontend.references import References
 from ..pipeline import Tensors
 from ..program import Program
 from ..quantize.calibration import Progress
@@ -45,12 +45,12 @@ def compare(
     *,
     weights: str | Path | None = None,
     labels: str | Path | None = None,
+    references: References | None = None,
     traced_frames: int = 4,
     progress: Progress = lambda frames, activity: frames,
 ) -> Comparison:
     pipeline = program.pipeline
-    network = load_network(model, {port.name: port.shape for port in pipeline.inputs}, weights)
-    layers.check_pair(network, pipeline)
+    network = layers.source_of(pipeline, model, weights, references)
     samples = Samples(pipeline.inputs, inputs)
     task = None
     if labels is not None:

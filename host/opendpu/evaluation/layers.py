@@ -3,13 +3,16 @@
 import math
 from collections.abc import Iterable
 from dataclasses import dataclass
+from pathlib import Path
 
 import numpy as np
 
+from ..compiler import load_network
 from ..errors import InvalidError
 from ..frontend import layers
 from ..frontend.floats import FloatModel, within_ranges
 from ..frontend.network import VIEWS, Network
+from ..frontend.references import References
 from ..pipeline import Pipeline, Tensors
 from ..quantize import gates
 from ..quantize.fidelity import decibels
@@ -28,6 +31,17 @@ class Likeness:
     operators: str
     cosine: float
     decibels: float
+
+
+def source_of(
+    pipeline: Pipeline, model: str | Path, weights: str | Path | None, references: References | None
+) -> Network:
+    """The model that a pipeline was compiled from, in float."""
+    custom = {**dict.fromkeys(pipeline.kernel_ops), **(references or {})}
+    shapes = {port.name: port.shape for port in pipeline.inputs}
+    network = load_network(model, shapes, weights, references=custom)
+    check_pair(network, pipeline)
+    return network
 
 
 def check_pair(network: Network, pipeline: Pipeline) -> None:

@@ -5,10 +5,10 @@ from collections.abc import Iterable, Sequence
 
 import numpy as np
 
-from opendpu_hdl.registers import INTERFACE_VERSION, PAGE_BYTES
+from opendpu_hdl.registers import COUNTER_BITS, DEFAULT_KERNEL_CYCLES, INTERFACE_VERSION, PAGE_BYTES
 
 from ..allocator import Allocator
-from ..executable import Binding, Executable
+from ..executable import Binding, Executable, KernelExecutable
 from ..pipeline import Port
 from ..program import Program
 from ..steps import Dequantize, Quantize
@@ -44,10 +44,16 @@ def program_source(program: Program, name: str, transfers: Transfers) -> str:
     pipeline, (executable,) = program.pipeline, program.executables
     offsets, memory_bytes = _layout(executable)
     words = np.frombuffer(executable.image + bytes(-len(executable.image) % 4), "<u4").tolist()
+    launch = {}
+    if isinstance(executable, KernelExecutable):
+        cycles = min(DEFAULT_KERNEL_CYCLES + executable.timeout_cycles, (1 << COUNTER_BITS) - 1)
+        launch = {"workers": program.config.workers, "kernel_cycles": cycles}
     settings = [
         f"{{{_string(key)}, OPENDPU_REG_CONFIG_{key.upper()}, {value}}}"
         for key, value in program.config.program_settings.items()
     ]
+    if launch:
+        settings.append(f'{{"workers", OPENDPU_REG_CONFIG_WORKERS, {program.config.workers}}}')
     lists = {
         "input": ("tensor", [_tensor(port) for port in pipeline.inputs]),
         "output": ("tensor", [_tensor(port) for port in pipeline.outputs]),
@@ -63,6 +69,7 @@ def program_source(program: Program, name: str, transfers: Transfers) -> str:
         "instruction_bytes": executable.instruction_bytes,
         "region_count": len(offsets),
         "region_offsets": _literal("size_t", offsets),
+        **launch,
     }
     sections = [BANNER, f'#include "{name}_program.h"']
     for key, (kind, items) in lists.items():

@@ -10,8 +10,10 @@ from .. import host_ops, onnx_runner
 from ..cpu_stages import HostOperatorStage, OnnxStage
 from ..errors import NotSupportedError
 from ..pipeline import Stage
+from . import references
 from .network import Network, Node
 from .ordering import Engine, Run, Task, in_runs
+from .references import ReferenceStage
 
 NO_ENGINE = "neither onnxruntime nor NumPy has this operator, with these types and attributes"
 # onnxruntime loads these with any number of spatial axes, and then fails on more than three.
@@ -21,6 +23,8 @@ MOST_POOLED_AXES = 3
 
 def engine(network: Network, node: Node) -> Engine | None:
     """What runs a node on the CPU, if anything does."""
+    if references.applies(network, node):
+        return Engine.REFERENCE
     if node.proto.domain == host_ops.DOMAIN:
         return Engine.HOST_OPERATOR if node.op in host_ops.OPERATORS else None
     if node.op in POOLS and len(node.attributes.get("kernel_shape", ())) > MOST_POOLED_AXES:
@@ -60,10 +64,17 @@ def stages(network: Network, run: Run) -> list[Stage]:
     return [OnnxStage(run.inputs, run.outputs, model, on_numpy=run.engine is Engine.ONNX_NUMPY)]
 
 
-def cpu_stages(network: Network, nodes: Sequence[Node], outputs: Sequence[str]) -> list[Stage]:
+def cpu_stages(
+    network: Network, nodes: Sequence[Node], outputs: Sequence[str]
+) -> list[Stage | ReferenceStage]:
     """Stages that compute `outputs` with `nodes`, from the other tensors that those read."""
-    runs = in_runs([task(network, node) for node in nodes], outputs)
-    return [stage for run in runs if run.outputs for stage in stages(network, run)]
+    found: list[Stage | ReferenceStage] = []
+    for run in in_runs([task(network, node) for node in nodes], outputs):
+        if run.engine is Engine.REFERENCE:
+            found += (ReferenceStage(network, node) for node in run.work)
+        elif run.outputs:
+            found += stages(network, run)
+    return found
 
 
 def _host_operator(network: Network, node: Node) -> Stage:

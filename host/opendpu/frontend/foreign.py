@@ -1,11 +1,11 @@
-"""Shapes for the operators of other domains, which only onnxruntime knows."""
+"""Shapes for the operators of other domains, which only onnxruntime or a reference knows."""
 
 import numpy as np
 from onnx import helper
 
 from ..errors import NotSupportedError
 from ..onnx_runner import on_onnxruntime
-from . import inference
+from . import inference, references
 from .network import Network, Node
 
 
@@ -15,6 +15,11 @@ def infer(network: Network, node: Node) -> None:
         name: network.constants.get(name, np.ones(network.shapes[name], network.dtypes[name]))
         for name in filter(None, node.inputs)
     }
+    if references.applies(network, node):
+        with np.errstate(all="ignore"):
+            value = references.ReferenceStage(network, node).run(feeds)[node.output]
+        inference.declare(network, node.output, value.shape, value.dtype)
+        return
     outputs = [name for name in node.proto.output if name]
     graph = helper.make_graph(
         [node.proto],
@@ -28,7 +33,8 @@ def infer(network: Network, node: Node) -> None:
         results = on_onnxruntime(model.SerializeToString())(outputs, feeds)
     except NotSupportedError as error:
         raise node.refusal(
-            f"it belongs to {node.proto.domain}, and onnxruntime cannot run it: {error.__cause__}"
+            f"it belongs to {node.proto.domain}, has no reference (--reference, for an operator with a C "
+            f"kernel), and onnxruntime cannot run it: {error.__cause__}"
         ) from error
     for name, value in zip(outputs, results, strict=True):
         if not isinstance(value, np.ndarray) or value.dtype.kind == "O":

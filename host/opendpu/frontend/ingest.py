@@ -14,7 +14,7 @@ from ..importers.padding import Fit, same_padding
 from ..input_shapes import InputShapes, shapes_by_name
 from ..naming import unique_name
 from ..pipeline import Port
-from . import float_widths, foreign, inference, open_shapes, opsets, qoperators
+from . import float_widths, foreign, inference, open_shapes, opsets, qoperators, references
 from .folding import READ_ONLY_SHAPES, Folder
 from .network import Network, Node
 
@@ -24,10 +24,15 @@ WINDOWED = ("Conv", "MaxPool", "AveragePool", "LpPool")
 PADDING_ATTRIBUTES = ("auto_pad", "pads", "ceil_mode")
 
 
-def ingest(model: onnx.ModelProto, input_shapes: InputShapes | None = None) -> Network:
+def ingest(
+    model: onnx.ModelProto,
+    input_shapes: InputShapes | None = None,
+    custom: references.References | None = None,
+) -> Network:
+    evaluators = references.set_aside(model, custom or {})
     model, opset = opsets.standardized(model)
     marks = {entry.key: entry.value for entry in model.metadata_props}
-    network = Network(opset, ties_away=TIES_AWAY in marks, metadata=marks)
+    network = Network(opset, ties_away=TIES_AWAY in marks, metadata=marks, references=evaluators)
     reader = _Reader(network, model)
     graph = float_widths.to_float32(model, reader.fresh).graph
     for tensor in graph.initializer:

@@ -84,12 +84,19 @@ def group(network: Network) -> list[Layer]:
     return layers
 
 
+def has_kernel(network: Network, layer: Layer) -> bool:
+    """Such a layer stays on the device: on the array if it can, and else on the cluster."""
+    return any(node.op in network.kernels for node in layer.nodes)
+
+
 def _is_inner(network: Network, name: str) -> bool:
     return name not in network.quantization and not network.is_output(name)
 
 
 def _fuses(network: Network, node: Node, activation: Node) -> bool:
     if not _is_inner(network, node.output) or len(node.outputs) > 1:
+        return False
+    if node.op in network.kernels or activation.op in network.kernels:
         return False
     if not all(name in network.constants for name in activation.inputs[1:] if name):
         return False

@@ -15,6 +15,7 @@ from onnx import helper, numpy_helper
 
 from ..errors import NotSupportedError
 from ..importers.padding import Fit
+from ..kernels.operators import Kernels
 from ..naming import unique_name
 from ..pipeline import Port
 from ..steps import Dequantize, Quantize
@@ -81,6 +82,10 @@ class Node:
         return f"{self.op} {self.name!r}"
 
 
+# Computes a node's result from its inputs, of which one that is left out is None.
+Evaluator = Callable[[Node, Sequence[np.ndarray | None]], np.ndarray]
+
+
 @dataclass(frozen=True)
 class Quantization:
     """`real = scale * (level - zero_point)`, with int8 levels and a scale that float32 holds."""
@@ -141,6 +146,8 @@ class Network:
     quantization: dict[str, Quantization] = field(default_factory=dict)
     in_float: dict[str, str] = field(default_factory=dict)  # why nodes stay on the CPU, by their outputs
     fixed_size: str = ""  # why it has only its own input size, where its nodes no longer show that
+    kernels: Kernels = field(default_factory=Kernels)
+    references: dict[str, Evaluator] = field(default_factory=dict)  # of custom operators that have kernels
 
     def copy(self) -> "Network":
         """With lists and dictionaries of its own. The nodes and arrays in them are shared."""

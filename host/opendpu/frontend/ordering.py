@@ -12,10 +12,11 @@ class Engine(enum.Enum):
     ONNXRUNTIME = "onnxruntime"
     ONNX_NUMPY = "the onnx package's NumPy operators"
     HOST_OPERATOR = "one of host_ops"
+    REFERENCE = "a custom operator's reference, while compiling"
     DEVICE = "the device"
 
 
-CPU_ENGINES = (Engine.ONNXRUNTIME, Engine.ONNX_NUMPY, Engine.HOST_OPERATOR)
+CPU_ENGINES = (Engine.ONNXRUNTIME, Engine.ONNX_NUMPY, Engine.HOST_OPERATOR, Engine.REFERENCE)
 
 
 @dataclass(frozen=True, eq=False)

@@ -7,12 +7,12 @@ import numpy as np
 
 from ..errors import InvalidError
 from ..frontend import cpu_stages, ordering
-from ..frontend.layers import Layer
+from ..frontend.layers import Layer, has_kernel
 from ..frontend.network import VIEWS, Network, Node
-from ..graph import Graph
+from ..graph import Graph, KernelGraph, KernelOp
 from ..pipeline import DeviceStage, HostStage, Pipeline, Port, Stage
 from ..steps import FlipSign
-from . import on_cpu, operators, sizing
+from . import kernels, on_cpu, operators, sizing
 from .activations import converted
 from .builder import Builder, OffDeviceError, Place, View, on_device, real
 from .placement import FOLLOWS_CPU, Placement
@@ -69,12 +69,16 @@ def _lower_layer(builder: Builder, layer: Layer, reason: str | None) -> str | No
     if is_view:
         # It stays where its input is, and is no work there.
         reason = FOLLOWS_CPU if builder.views[node.inputs[0]].place is Place.CPU else None
+    if with_kernel := has_kernel(builder.network, layer):
+        reason = operators.array_refusal(builder.network, layer)
     if reason is None:
         try:
             result = operators.rule(layer).lower(builder, layer)
             views = [result] if isinstance(result, View) else result
         except OffDeviceError as error:
             reason = str(error)
+    if with_kernel and reason:
+        views, reason = [kernels.lower(builder, layer, reason)], None
     for name, view in zip(layer.outputs, views or on_cpu.lower(builder, layer, reason or ""), strict=True):
         builder.views[name] = view
         builder.views[name] = _at_noted_scale(builder, node, name)
@@ -115,6 +119,8 @@ def _stages(builder: Builder, run: ordering.Run) -> list[Stage]:
         outputs=run.outputs,
         constants={name: builder.constants[name] for name in run.inputs if name in builder.constants},
     )
+    if any(isinstance(op, KernelOp) for op in graph.ops):
+        graph = KernelGraph(**vars(graph), code=builder.network.kernels.code)
     return [DeviceStage(graph)]
 
 

@@ -7,10 +7,10 @@ import numpy as np
 
 from ..errors import InvalidError, NotSupportedError
 from ..frontend import cpu_stages
-from ..frontend.layers import BINARY, CLAMPS, MOVES, TABULATED, Layer
+from ..frontend.layers import BINARY, CLAMPS, MOVES, TABULATED, Layer, has_kernel
 from ..frontend.network import VIEWS, Network, Node
 from ..frontend.rewrites import WEIGHTED
-from . import activations, elementwise, moves, pooling, weighted, windows
+from . import activations, elementwise, kernels, moves, pooling, weighted, windows
 from .builder import Builder, View
 
 
@@ -162,6 +162,10 @@ def rule(layer: Layer) -> Rule:
 
 def refusal(network: Network, layer: Layer) -> str | None:
     """Why the device cannot run a layer, if that shows from the layer alone."""
+    return None if has_kernel(network, layer) else array_refusal(network, layer)
+
+
+def array_refusal(network: Network, layer: Layer) -> str | None:
     node = layer.node
     tensors = (*layer.inputs, *layer.outputs)
     if node.output in network.in_float and node.op not in VIEWS:
@@ -180,6 +184,9 @@ def refusal(network: Network, layer: Layer) -> str | None:
 
 def check(network: Network, layers: Sequence[Layer]) -> None:
     """Refuse the model if it has layers that nothing can run, naming the first of each operator."""
+    for layer in layers:
+        if has_kernel(network, layer) and (reason := array_refusal(network, layer)):
+            kernels.check_layer(network, layer, reason)
     refused: dict[str, Node] = {}
     for node in (node for layer in layers for node in layer.nodes):
         if node.op == "Conv" and not _weights_fit(network, node):

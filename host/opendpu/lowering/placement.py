@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 
-from ..frontend.layers import Layer, keeps_scale
+from ..frontend.layers import Layer, has_kernel, keeps_scale
 from ..frontend.network import Network, Quantization
 from ..frontend.rewrites import WEIGHTED
 from . import operators
@@ -47,7 +47,9 @@ class Placement:
         return None
 
     def _leads_to_weights(self, layer: Layer) -> bool:
-        return layer.node.op in WEIGHTED or not self._for_device.isdisjoint(layer.outputs)
+        """A kernel counts as such."""
+        anchored = layer.node.op in WEIGHTED or has_kernel(self._network, layer)
+        return anchored or not self._for_device.isdisjoint(layer.outputs)
 
     def _is_given(self, name: str) -> bool:
         return name in self._network.quantization and self._network.quantization[name].from_model

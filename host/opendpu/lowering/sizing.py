@@ -35,6 +35,8 @@ def describe(builder: Builder, layers: Sequence[Layer], tasks: Sequence[Task]) -
     """`tasks` are those that the pipeline runs."""
     if builder.network.fixed_size:
         return Sizing(obstacle=builder.network.fixed_size)
+    for op in (task.work for task in tasks if isinstance(task.work, g.KernelOp)):
+        return Sizing(obstacle=f"the kernel of {op.operator} {op.name!r} is prepared for one size")
     try:
         model = _Model(builder, tasks)
         for layer in layers:

@@ -45,7 +45,8 @@ def unscaled(network: Network, layers: Sequence[Layer]) -> list[str]:
     sums = {layer.output for layer in _last_sums(network, layers) if _must_be_exact(network, layer, readers)}
     scaled = {*network.quantization, *sums}
     weighted = [layer for layer in layers if layer.node.op in WEIGHTED]
-    if network.quantization and all(layer.output in scaled for layer in weighted):
+    arrived = network.quantization and not _kernels_lack_scales(network, layers)
+    if arrived and all(layer.output in scaled for layer in weighted):
         return []  # what a quantized model leaves in float runs on the CPU
     on_device: set[str] = set()
     for layer in reversed(layers):
@@ -55,6 +56,11 @@ def unscaled(network: Network, layers: Sequence[Layer]) -> list[str]:
             on_device.update(layer.inputs)
     wanted = on_device - sums - network.quantization.keys()
     return [name for name in grouping.scaled_tensors(network, layers) if name in wanted]
+
+
+def _kernels_lack_scales(network: Network, layers: Sequence[Layer]) -> bool:
+    needed = {name for x in layers if grouping.has_kernel(network, x) for name in (*x.inputs, *x.outputs)}
+    return bool(needed and needed - Placement(network, layers, {}).scales.keys())
 
 
 def span(network: Network, layers: Sequence[Layer], frames: Iterable[Tensors]) -> None:

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from ..frontend.floats import FloatModel
-from ..frontend.layers import Layer
+from ..frontend.layers import Layer, has_kernel
 from ..frontend.network import VIEWS, Network, Node
 from ..pipeline import Tensors
 
@@ -63,8 +63,9 @@ def judged_tensors(network: Network, layers: Sequence[Layer], on_cpu: Container[
             wanted.update(layer.inputs)
     wanted -= decided
     for layer in reversed(layers):
-        ends_on_cpu = layer.output in on_cpu and all(node.op in ENDINGS for node in layer.nodes)
-        if layer.output in wanted and (ends_on_cpu or layer.node.op in VIEWS):
+        off_array = layer.output in on_cpu or has_kernel(network, layer)
+        is_ending = off_array and all(node.op in ENDINGS for node in layer.nodes)
+        if layer.output in wanted and (is_ending or layer.node.op in VIEWS):
             wanted.remove(layer.output)
             wanted.update(layer.inputs)
     return [
@@ -74,7 +75,8 @@ def judged_tensors(network: Network, layers: Sequence[Layer], on_cpu: Container[
 
 def _decides(network: Network, node: Node) -> bool:
     gives_floats = all(network.real_dtype(name).kind == "f" for name in node.outputs)
-    return node.op in DECISIONS or bool(node.proto.domain) or not gives_floats
+    foreign = bool(node.proto.domain) and node.op not in network.kernels
+    return node.op in DECISIONS or foreign or not gives_floats
 
 
 class Judge:

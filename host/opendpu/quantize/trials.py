@@ -7,7 +7,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from ..frontend.layers import Layer
+from ..frontend.layers import Layer, has_kernel
 from ..frontend.network import Network
 from ..lowering.lower import Lowered, lower
 from ..lowering.placement import Placement
@@ -26,6 +26,8 @@ HELD_FRAMES = (2, 16)
 # Of those, as many as take this many MACs are judged, and half of them serve to rank the layers.
 JUDGED_MACS = 16 * 10**9
 JUDGED_FRAMES = (2, 8)
+# In the interpreter, a kernel's result takes about as long as this many MACs.
+MACS_A_KERNEL_VALUE = 200_000
 CLEAR_GAIN = 0.8  # of the noise: 1 dB
 
 
@@ -44,7 +46,8 @@ class Trials:
         largest = 4 * max(math.prod(network.shapes[layer.output]) for layer in layers)
         held = spread(samples, int(np.clip(HELD_BYTES // max(largest, 1), *HELD_FRAMES)))
         self._frames = held[::2] + held[1::2]  # so that the first few are spread too
-        macs = max(sum(map(network.macs, network.nodes)), 1)
+        interpreted = sum(math.prod(network.shapes[x.output]) for x in layers if has_kernel(network, x))
+        macs = max(sum(map(network.macs, network.nodes)) + MACS_A_KERNEL_VALUE * interpreted, 1)
         self._judged = self._frames[: int(np.clip(JUDGED_MACS // macs, *JUDGED_FRAMES))]
         rounded = [layer for layer in layers if layer.node.input(1) in network.levels.keys() - source.levels]
         rounded = [layer for layer in rounded if layer.node.inputs[0] not in calibrated.saturating]
@@ -71,6 +74,7 @@ class Trials:
             layer.output: f"it needs float: rounding {source.description} to int8 harms the outputs"
             for source in reversed(sources)
             for layer in source.layers
+            if not has_kernel(network, layer)
         }
         staying = read_on_device(layers, lambda each: each.output in in_float)
         wanted = {name for each in sources for reader in each.layers for name in reader.inputs} - staying

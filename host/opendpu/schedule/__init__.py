@@ -1,12 +1,14 @@
 """The scheduler: from an integer graph to the instructions for one configuration."""
 
+from collections.abc import Mapping
+
 import numpy as np
 
 from opendpu_hdl.config import TABLE_ROWS, Config
 from opendpu_hdl.isa import WAITED
 
 from ..executable import IMAGE_REGION, Binding, Executable
-from ..graph import Add, Graph, Lookup
+from ..graph import Add, Graph, KernelGraph, Lookup
 from ..memory_timing import without_memory
 from ..verify import verify
 from .assembler import Assembler
@@ -16,19 +18,29 @@ from .homes import Homes
 from .linker import Pool, link
 from .search import Search
 from .timeline import Timeline
+from .with_kernels import schedule_with_kernels
 
 
 def schedule(graph: Graph, config: Config) -> Executable:
+    if isinstance(graph, KernelGraph):
+        return schedule_with_kernels(
+            graph, config, lambda part, at: schedule_with_places(part, config, at)[0]
+        )
     return schedule_with_places(graph, config)[0]
 
 
-def schedule_with_places(graph: Graph, config: Config) -> tuple[Executable, dict[bytes, int]]:
-    """With the offset in the image of each block of constants."""
+def schedule_with_places(
+    graph: Graph, config: Config, offsets: Mapping[str, int] | None = None
+) -> tuple[Executable, dict[bytes, int]]:
+    """With the offset in the image of each block of constants.
+
+    Given their `offsets`, the inputs and outputs all lie in one region.
+    """
     verify(graph)
     macs, (graph, numbers) = graph.macs, simplified(graph)
     pool = Pool()
     homes = Homes.at_start(
-        graph, {name: pool.add(value.tobytes()) for name, value in graph.constants.items()}
+        graph, {name: pool.add(value.tobytes()) for name, value in graph.constants.items()}, offsets
     )
     has_tables = any(isinstance(op, Add | Lookup) for op in graph.ops)
     empty = Assembler(config, homes, table_rows=2 * TABLE_ROWS * has_tables)

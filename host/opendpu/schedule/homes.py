@@ -24,13 +24,16 @@ class Homes:
     scratch: Mapping[str, range]
 
     @classmethod
-    def at_start(cls, graph: Graph, constants: Mapping[str, Home]) -> "Homes":
+    def at_start(
+        cls, graph: Graph, constants: Mapping[str, Home], offsets: Mapping[str, int] | None = None
+    ) -> "Homes":
         homes, sizes = dict(constants), [0, 0]
         for name in (*graph.inputs, *graph.outputs):
-            if len(sizes) < BASES:
+            if len(sizes) < (SCRATCH_REGION + 2 if offsets else BASES):
                 sizes.append(0)
-            homes[name] = Home(len(sizes) - 1, round_up(sizes[-1], ALIGNMENT_BYTES))
-            sizes[-1] = homes[name].offset + graph.tensors[name].nbytes
+            offset = offsets[name] if offsets else round_up(sizes[-1], ALIGNMENT_BYTES)
+            homes[name] = Home(len(sizes) - 1, offset)
+            sizes[-1] = max(sizes[-1], offset + graph.tensors[name].nbytes)
         return cls(graph, graph.last_reads(), homes, tuple(sizes), {})
 
     def __post_init__(self) -> None:

@@ -14,6 +14,7 @@ from PIL import Image
 from opendpu.cli import main
 from tb import detectors, imported
 from tb.docs.pages import ROOT
+from tb.kernel_operators.models import normalized
 from tb.onnx_models import classifier
 from tb.tflite_models import serialize
 from tb.tflite_samples import SAMPLES, X, random_values
@@ -65,6 +66,8 @@ MAKERS = {
     r"coco\.names": lambda path: path.write_text("ant\nbee\ncat\n"),
     r"(net|mnist-8)\.onnx": lambda path: onnx.save(classifier(), path),
     r"(x|digits)\.npy": lambda path: np.save(path, imported.noise(4, 3, 8, 8)),
+    r"alexnet\.onnx": lambda path: onnx.save(normalized(), path),
+    r"crops\.npy": lambda path: np.save(path, imported.noise(4, 3, 6, 5)),
     r"labels\.npy": lambda path: np.save(path, np.arange(4)),
     r"yolov8n\.onnx": lambda path: onnx.save(detectors.yolov8("decoded"), path),
     r"yolo[\w-]*\.cfg": lambda path: path.write_text(YOLO),

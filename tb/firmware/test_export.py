@@ -23,10 +23,10 @@ from . import native
 TINY = Config.preset("tiny")
 
 
-def in_c(program, frames, folder):
+def in_c(program, frames, folder, **options):
     """For each output, all frames."""
     application = native.Application(
-        native.build(native.export(program, folder)), ModelDevice(program.config)
+        native.build(native.export(program, folder)), ModelDevice(program.config), **options
     )
     assert application.load() == "no error"
     results = [application.run(frame, program.pipeline.outputs) for frame in frames]

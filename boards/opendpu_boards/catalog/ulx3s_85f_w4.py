@@ -5,4 +5,5 @@ import dataclasses
 from opendpu_boards.catalog import ulx3s_85f
 from opendpu_hdl.config import Config
 
-BOARD = dataclasses.replace(ulx3s_85f.BOARD, name="ulx3s-85f-w4", config=Config.preset("m64w4"))
+# The path that stalls a processor's pipeline limits the clock.
+BOARD = dataclasses.replace(ulx3s_85f.BOARD, name="ulx3s-85f-w4", config=Config.preset("m64w4"), clock_mhz=65)

@@ -1,6 +1,8 @@
 """A frame with kernels is one job, which runs as any other does."""
 
 import dataclasses
+import gc
+import weakref
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
@@ -103,6 +105,19 @@ def test_other_arrays_and_workers(printing, scheduled, present, capsys):
     assert capsys.readouterr().out == f"mix on {min(scheduled, present)}\n"
 
 
+def test_the_interpreter_lets_go_of_the_device(normalized):
+    program, inputs = normalized
+    gc.disable()
+    try:
+        device = ModelDevice(CLUSTER)
+        memory = weakref.ref(device._memory)
+        assert_golden(program, device, first_frame(inputs))
+        del device
+        assert memory() is None
+    finally:
+        gc.enable()
+
+
 def test_a_device_without_workers_is_refused(normalized):
     with Context("model", dataclasses.replace(CLUSTER, workers=0)) as context:
         with pytest.raises(NotSupportedError, match="the device has no cluster"):
@@ -124,3 +139,12 @@ def test_over_the_serial_link(printing, capsys):
         result = context.load(Program.scheduled(program.pipeline, target.config)).run(x)
     np.testing.assert_array_equal(result["y"], run_golden(program.pipeline, x)["y"])
     assert capsys.readouterr().out == "mix on 4\n"
+
+
+@pytest.mark.slow
+def test_two_clusters_of_the_rtl_work_at_once(normalized):
+    (program, inputs), tiny = normalized, Config.preset("tiny")
+    program = Program.scheduled(program.pipeline, dataclasses.replace(tiny, cores=2, workers=2))
+    with Context("sim") as context, context.load(program) as network:
+        np.testing.assert_array_equal(network.run(inputs)["y"], run_golden(program.pipeline, inputs)["y"])
+        assert network.usage.elapsed_cycles < 0.7 * network.usage.cycles

@@ -30,16 +30,21 @@ _BASES = {region_address(base): base for base in range(BASES)}
 
 
 class KernelStop(Exception):
-    # The master's, if the kernel ended well.
-    clock = 0
+    """`clock` is the master's, if the kernel ended well."""
 
-    def __init__(self, fault: KernelFault, processor: int = MASTER, address: int = 0) -> None:
+    def __init__(self, fault: KernelFault, processor: int = MASTER, address: int = 0, clock: int = 0) -> None:
         super().__init__(fault)
-        self.fault, self.processor, self.address = fault, processor, address
+        self.fault, self.processor, self.address, self.clock = fault, processor, address, clock
 
 
 class _Unmapped(LookupError):
     """A page that a kernel may not reach."""
+
+
+def _interrupted(event: Exception) -> tuple[int, int]:
+    """The line of the block that raised it, and the address of that block's latest access."""
+    frame, line = list(traceback.walk_tb(event.__traceback__))[1]
+    return line, frame.f_locals.get("at", 0)
 
 
 @dataclass(eq=False)
@@ -63,7 +68,10 @@ class _Pages(dict):
 
 
 class ModelCluster:
-    """`window` is the memory from the bus address `start` on. It has no caches, so a store shows at once."""
+    """`window` is the memory from the bus address `start` on. It has no caches, so a store shows at once.
+
+    It runs one kernel.
+    """
 
     def __init__(
         self, window: np.ndarray, start: int, bases: list[int], run_array: Callable[[list[int], int], None]
@@ -96,8 +104,13 @@ class ModelCluster:
                 for processor in at_barrier or everyone:
                     processor.clock, processor.waiting = latest, None
         except KernelStop as stop:
-            stop.clock = everyone[MASTER].clock
-            return stop
+            # Not the one that was raised, whose traceback would hold the device's memory.
+            return KernelStop(stop.fault, stop.processor, stop.address, everyone[MASTER].clock)
+        finally:
+            # The pages and the blocks refer back to this, and would keep the memory until a collection.
+            for pages in self._memory.values():
+                pages.clear()
+            vars(self).clear()
 
     def _advance(self, processor: _Processor, workers: int, cycle_limit: int) -> None:
         """Runs to a trap or a call, and past it."""
@@ -108,14 +121,14 @@ class ModelCluster:
                 pc, clock = run(registers), clock + length
             raise KernelStop(KernelFault.CYCLE_LIMIT)
         except (riscv.Trap, _Unmapped, IndexError) as event:
-            frame, line = list(traceback.walk_tb(event.__traceback__))[1]
+            line, address = _interrupted(event)
             pc, processor.clock = pc + 4 * (line - 2), clock + line - 1
             if isinstance(event, riscv.Trap):
                 registers[riscv.MEPC], (registers[riscv.MCAUSE], registers[riscv.MTVAL]) = pc, event.args
                 processor.pc = registers[riscv.MTVEC] & -4
             else:
                 processor.pc = pc + 4
-                self._call(processor, workers, frame.f_locals["at"], self._code(processor, pc)[:4])
+                self._call(processor, workers, address, self._code(processor, pc)[:4])
 
     def _call(self, processor: _Processor, workers: int, address: int, instruction: bytes) -> None:
         word = int.from_bytes(instruction, "little")

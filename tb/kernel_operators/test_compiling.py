@@ -195,6 +195,18 @@ def test_what_a_kernel_cannot_take_is_refused(source, kernels, message):
         compiled(source, kernels)
 
 
+def test_a_result_of_no_axes():
+    kernel = """#include "opendpu_operator.h"
+    void run_ReduceMin(const op_node *node) {
+        const op_tensor *x = node->inputs, *y = node->output;
+        const int least = x->levels[0] < x->levels[1] ? x->levels[0] : x->levels[1];
+        *y->levels = op_saturate((int)roundf((least - x->zero_point) * x->scale / y->scale) + y->zero_point);
+    }"""
+    source = model("(float[1,2] x) => (float y)", "y = ReduceMin<keepdims=0>(x)")
+    program, inputs = compiled(source, {"ReduceMin": kernel})
+    assert run_golden(program.pipeline, inputs)["y"].ravel() == pytest.approx(inputs["x"].min(1), abs=0.02)
+
+
 def test_several_results_are_refused():
     source = small("y, mean = LayerNormalization(x, gain)", gain=(2,))
     kernel = '#include "opendpu_operator.h"\nvoid run_LayerNormalization(const op_node *node) {}'

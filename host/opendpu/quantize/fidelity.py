@@ -93,7 +93,9 @@ class Judge:
         verdicts = [
             verdict
             for name, expected in self._expected.items()
-            for verdict in _verdicts(name, expected, np.array([each[name] for each in frames]))
+            for verdict in _verdicts(
+                name, expected, np.reshape([each[name] for each in frames], expected[: len(frames)].shape)
+            )
         ]
         return max(verdicts, key=lambda each: each.excess, default=Verdict("", 0, 0))
 

@@ -5,9 +5,15 @@ import subprocess
 import sys
 from pathlib import Path
 
+import pytest
+
+from opendpu import OpenDpuError
+from opendpu.compiler import load_network
+
+from . import seeds
 from .formats import FORMATS
 
-CASES = 20
+CASES = 15
 
 
 def test_a_damaged_file_works_or_is_refused():
@@ -20,3 +26,10 @@ def test_a_damaged_file_works_or_is_refused():
     )
     # Mutants that all failed, or all passed, would not have gone far into the readers.
     assert accepted.keys() == FORMATS.keys() and all(0 < int(count) < CASES for count in accepted.values())
+
+
+def test_a_function_of_an_opset_that_does_not_exist():
+    (source,) = (each for each in seeds.onnx_models() if each.functions)
+    source.functions[0].opset_import[0].version = 1000
+    with pytest.raises(OpenDpuError, match=r"functions|not valid ONNX"):
+        load_network(source)

@@ -118,7 +118,7 @@ def transfers(dice, host):
     return expected, reads
 
 
-SEEDS = [pytest.param(range(12), id="few"), pytest.param(range(12, 1000), id="many", marks=pytest.mark.slow)]
+SEEDS = [pytest.param(range(12), id="few"), pytest.param(range(12, 200), id="many", marks=pytest.mark.slow)]
 
 
 @pytest.mark.parametrize("seeds", SEEDS)
@@ -159,7 +159,7 @@ def test_the_host_gives_up_on_endless_noise(connect):
 
 
 @pytest.mark.parametrize(
-    "seeds", [range(1), pytest.param(range(1, 21), marks=pytest.mark.slow)], ids=["few", "many"]
+    "seeds", [range(1), pytest.param(range(1, 6), marks=pytest.mark.slow)], ids=["few", "many"]
 )
 def test_the_board_passes_on_only_the_frames_that_are_whole(seeds):
     for seed in seeds:

@@ -118,6 +118,25 @@ def test_a_broken_picture(tmp_path):
         pictures.read(tmp_path / "p.png")
 
 
+@pytest.mark.parametrize("kind", ["AVIF", "BMP", "GIF", "JPEG", "PNG", "PPM", "TIFF", "WEBP"])
+def test_each_decoders_failure_is_explained(kind, tmp_path):
+    Image.fromarray(PIXELS).save(path := tmp_path / "p", kind)
+    content, refused = path.read_bytes(), 0
+    for at in range(0, min(len(content), 400), 7):
+        path.write_bytes(content[:at] + bytes(2) + content[at + 2 :])
+        try:
+            pictures.read(path)
+        except InvalidError:
+            refused += 1
+    assert refused
+
+
+def test_postscript_is_not_run(tmp_path):
+    Image.fromarray(PIXELS).save(tmp_path / "p.png", "EPS")
+    with pytest.raises(InvalidError, match="PostScript is a program"):
+        pictures.read(tmp_path / "p.png")
+
+
 def test_blank_pictures_do_not_calibrate():
     with pytest.raises(InvalidError, match="is constant"):
         compile_model(

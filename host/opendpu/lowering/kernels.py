@@ -166,7 +166,7 @@ def _prepared(network: Network, node: Node, variables: dict[str, g.Operand], res
 def _values(node: Node, what: str, value: Any) -> np.ndarray:
     if isinstance(value, str):
         return np.frombuffer(value.encode(), np.uint8)
-    numbers = isinstance(value, np.ndarray | int | float | list) and np.asarray(value)
+    numbers = isinstance(value, np.ndarray | np.generic | int | float | list) and np.asarray(value)
     if numbers is False or numbers.dtype.kind not in "biuf":
         raise node.refusal(f"its {what} is neither numbers nor one text, so no kernel can take it")
     if numbers.dtype.kind == "f":

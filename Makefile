@@ -1,9 +1,9 @@
 PYTHON ?= python3
 BIN := .venv/bin
 BOARDS = $(shell $(BIN)/python -c 'from opendpu_boards.board import NAMES; print(*NAMES)')
-FOR_TESTS := $(addprefix .venv/extras/,demo test boards firmware cosim) tools
+FOR_TESTS := $(addprefix .venv/extras/,demo test boards firmware cosim formal) tools
 
-.PHONY: run test test-slow soak faults fuzz bench accuracy lint timing boards tools
+.PHONY: run test test-slow formal soak faults fuzz bench accuracy lint timing boards tools
 
 run: .venv/extras/demo tools
 	$(BIN)/python examples/resnet18.py
@@ -13,6 +13,9 @@ test: $(FOR_TESTS)
 
 test-slow: $(FOR_TESTS)
 	$(BIN)/python -m pytest -n 2 --dist worksteal -m slow
+
+formal: $(addprefix .venv/extras/,test formal)
+	$(BIN)/python -m pytest -n 2 --dist worksteal -m "" tb/formal
 
 soak: tools
 	$(BIN)/python -m tb.soak $(SOAK)

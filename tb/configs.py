@@ -1,5 +1,7 @@
 """The configurations whose simulators several tests share."""
 
+import dataclasses
+
 from opendpu_hdl.config import PRESETS, Config
 
 # The array of `m2048` in small: eight blocks in two tiers.
@@ -11,4 +13,5 @@ BLOCKS = Config.sized(
     accumulator_depth=32,
     soft_multipliers=False,
 )
-CONFIGS = PRESETS | {"blocks": BLOCKS}
+TWO_CORES = dataclasses.replace(PRESETS["tiny"], cores=2, axi_width_factor=2)
+CONFIGS = PRESETS | {"blocks": BLOCKS, "two_cores": TWO_CORES}

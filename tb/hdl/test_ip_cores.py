@@ -1,7 +1,9 @@
 """Several cores in the whole IP: they run at once, and what befalls one leaves the others alone."""
 
+from cocotbext.axi.axil_channels import AxiLiteAWTransaction, AxiLiteWTransaction
+
 from opendpu_hdl import isa
-from opendpu_hdl.registers import PAGE_BYTES, Control, Fault, Status
+from opendpu_hdl.registers import PAGE_BYTES, REGISTERS, Control, Fault, Status
 from opendpu_hdl.rtl.top import OpenDpu
 
 from .bench import Bench
@@ -68,6 +70,16 @@ async def a_core_stays_inside_its_window_and_fails_alone(block):
         assert await is_busy(working)
         assert await ending(working) == (Status.DONE, Fault.NONE)
         working.check(job)
+
+
+@bench.test
+async def only_the_lowest_byte_of_control_is_a_command(block):
+    for number, core in enumerate(await open_cores(block)):
+        bus = core.registers.master.write_if
+        await bus.aw_channel.send(AxiLiteAWTransaction(awaddr=REGISTERS["CONTROL"].offset_in(number)))
+        await bus.w_channel.send(AxiLiteWTransaction(wdata=0x01010101 * Control.START, wstrb=0b1110))
+        await bus.b_channel.recv()
+        assert await core.registers.read("STATUS") == 0
 
 
 @bench.test

@@ -3,7 +3,7 @@ BIN := .venv/bin
 BOARDS = $(shell $(BIN)/python -c 'from opendpu_boards.board import NAMES; print(*NAMES)')
 FOR_TESTS := $(addprefix .venv/extras/,demo test boards firmware cosim formal) tools
 
-.PHONY: run test test-slow formal soak faults fuzz bench accuracy lint timing boards tools
+.PHONY: run test test-slow formal soak mutants faults fuzz bench accuracy lint timing boards tools
 
 run: .venv/extras/demo tools
 	$(BIN)/python examples/resnet18.py
@@ -26,6 +26,9 @@ faults: tools
 fuzz: $(FOR_TESTS)
 	$(BIN)/python -m tb.fuzz $(FUZZ)
 	$(BIN)/python -m pytest -m slow tb/fuzz
+
+mutants: $(FOR_TESTS)
+	$(BIN)/python -m tb.mutants $(MUTANTS)
 
 bench: tools
 	$(BIN)/opendpu bench $(BENCH)

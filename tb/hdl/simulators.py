@@ -22,8 +22,11 @@ class Builds:
         self._folder = folder
 
     def get(self, simulator, name, make_block):
+        return self.of_verilog(simulator, name, lambda: verilog.convert(make_block(), TOP))
+
+    def of_verilog(self, simulator, name, make_text):
         tools.require(SIMULATORS[simulator])
-        source = self._source(name, lambda: verilog.convert(make_block(), TOP))
+        source = self._source(name, make_text)
         if simulator == "icarus":
             return self._once(
                 f"{name}-icarus", lambda folder: bench_build.build("icarus", source, TOP, folder)

@@ -58,6 +58,6 @@ tools: .venv/extras/demo
 	@touch $@
 
 .venv/extras:
-	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and "OpenDPU needs Python 3.11 or newer; name one with make PYTHON=...")'
+	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 14) and "OpenDPU needs Python 3.14 or newer; name one with make PYTHON=...")'
 	$(PYTHON) -m venv .venv
 	@mkdir $@

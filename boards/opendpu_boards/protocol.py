@@ -53,7 +53,7 @@ class Identity(NamedTuple):
         return IDENTITY.pack(self.name.encode(), *self[1:])
 
     @classmethod
-    def unpack(cls, data: bytes) -> "Identity":
+    def unpack(cls, data: bytes) -> Identity:
         name, *numbers = IDENTITY.unpack(data)
         return cls(name.rstrip(b"\0").decode(errors="replace"), *numbers)
 

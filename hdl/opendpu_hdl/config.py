@@ -17,6 +17,7 @@ MOST_CORES = 4
 MOST_BLOCKS = 8
 MOST_WORKERS = 32
 MOST_AXI_DATA_BITS = 512
+FILE_CHARACTERS = 1 << 20
 RAM_STYLES = ("auto", "block", "distributed", "ultra")
 # These change how the IP reaches memory or is built, and neither its instructions nor its results.
 _UNSEEN_BY_PROGRAMS = (
@@ -46,7 +47,7 @@ class VerilogOptions:
         if self.ram_style not in RAM_STYLES:
             raise ConfigError(f"ram_style is {self.ram_style!r}; it must be one of {', '.join(RAM_STYLES)}")
 
-    def check(self, config: "Config") -> None:
+    def check(self, config: Config) -> None:
         if self.axi_version == 3 and config.max_burst_beats > AXI3_BURST_BEATS:
             raise ConfigError(
                 f"max_burst_beats is {config.max_burst_beats}, and AXI3 allows {AXI3_BURST_BEATS}; "
@@ -116,7 +117,7 @@ class Config:
         _check("accumulator_depth", self.accumulator_depth, 16, 4096)
 
     @classmethod
-    def sized(cls, macs: int, **overrides: Any) -> "Config":
+    def sized(cls, macs: int, **overrides: Any) -> Config:
         _check("macs", macs, 32, 2048)
         wide = range(macs // 8, 257)
         defaults: dict[str, Any] = {
@@ -147,20 +148,20 @@ class Config:
         return cls(macs=macs, **(defaults | overrides))
 
     @classmethod
-    def preset(cls, name: str) -> "Config":
+    def preset(cls, name: str) -> Config:
         if name not in PRESETS:
             raise ConfigError(f"unknown preset {name!r}; the presets are {', '.join(PRESETS)}")
         return PRESETS[name]
 
     @classmethod
-    def from_settings(cls, settings: Mapping[str, Any]) -> "Config":
+    def from_settings(cls, settings: Mapping[str, Any]) -> Config:
         """Build from `macs` and any other fields, as a TOML file or `dataclasses.asdict` gives them."""
         if "macs" not in settings:
             raise ConfigError("the setting macs is missing; add a line such as `macs = 256`")
         return cls.sized(**settings)
 
     @classmethod
-    def load(cls, path: str | Path) -> "Config":
+    def load(cls, path: str | Path) -> Config:
         return load_file(path)[0]
 
     @property
@@ -268,13 +269,17 @@ class Config:
 
 def load_file(path: str | Path) -> tuple[Config, VerilogOptions]:
     try:
-        settings = tomllib.loads(Path(path).read_text(encoding="utf-8-sig"))
+        with open(path, encoding="utf-8-sig") as file:
+            text = file.read(FILE_CHARACTERS + 1)
+        if len(text) > FILE_CHARACTERS:
+            raise ConfigError(f"it has more than {FILE_CHARACTERS:,} characters, which is the limit")
+        settings = tomllib.loads(text)
         options = VerilogOptions(**{name: settings.pop(name) for name in _OPTION_NAMES if name in settings})
         config = Config.from_settings(settings)
         options.check(config)
     except UnicodeDecodeError as error:
         raise ConfigError(f"{path} is not UTF-8 text; save it as UTF-8") from error
-    except (tomllib.TOMLDecodeError, ConfigError) as error:
+    except (ValueError, RecursionError) as error:
         raise ConfigError(f"{path}: {error}") from error
     return config, options
 

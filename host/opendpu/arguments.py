@@ -1,12 +1,11 @@
 """Checks on the arguments of public calls, each giving the value in one form."""
 
-from typing import Any, TypeVar
+from typing import Any
 
 import numpy as np
 
 from .errors import InvalidError
 
-T = TypeVar("T")
 FLOAT32_MAX = float(np.finfo(np.float32).max)
 
 
@@ -37,7 +36,7 @@ def flag(name: str, value: Any) -> bool:
     return bool(choice(name, value, (False, True)))
 
 
-def choice(name: str, value: T, options: tuple[Any, ...]) -> T:
+def choice[T](name: str, value: T, options: tuple[Any, ...]) -> T:
     if isinstance(value, np.ndarray) or value not in options:
         raise InvalidError(f"{name} is {value!r}; it must be one of {', '.join(map(repr, options))}")
     return value

@@ -37,7 +37,7 @@ def compile_model(
     model: str | Path | onnx.ModelProto,
     config: Config | None = None,
     *,
-    calibration: "Sources | None" = None,
+    calibration: Sources | None = None,
     weights: str | Path | None = None,
     random_weights: bool = False,
     input_shapes: InputShapes | None = None,
@@ -102,7 +102,7 @@ def load_network(
     return network
 
 
-def _for_timing(network: Network, calibration: "Sources | None") -> Pipeline:
+def _for_timing(network: Network, calibration: Sources | None) -> Pipeline:
     grouped = layers.group(network)
     operators.check(network, grouped)
     frames = [noise.frame(network)] if calibration is None else Samples(network.inputs, calibration)
@@ -110,7 +110,7 @@ def _for_timing(network: Network, calibration: "Sources | None") -> Pipeline:
     return dataclasses.replace(lower(network, grouped).pipeline, timing_only=True)
 
 
-def quantize(network: Network, calibration: "Sources | None", progress: Progress) -> Pipeline:
+def quantize(network: Network, calibration: Sources | None, progress: Progress) -> Pipeline:
     grouped = layers.group(network)
     operators.check(network, grouped)
     unscaled = calibrating.unscaled(network, grouped)

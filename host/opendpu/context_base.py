@@ -88,7 +88,7 @@ class ContextBase:
         self._config = self._config or executable.config
         return Job(self._driver, self._memory, executable)
 
-    def load(self, program: "str | Path | Program") -> "LoadedProgram":
+    def load(self, program: str | Path | Program) -> LoadedProgram:
         """Upload a compiled network, from a `.dpu` file or as read from one."""
         return load_on([self], program)
 
@@ -121,7 +121,7 @@ class ContextBase:
         if self._opened and not was_closed:
             self._opened[0].close()
 
-    def _check_room(self, program: "Program") -> None:
+    def _check_room(self, program: Program) -> None:
         """Refuses a program that cannot fit, before its weights are sent over a link."""
         driver = self._driver
         needed = memory_needed(program.executables, driver.config.cores, driver.workspaces.nbytes)
@@ -130,7 +130,7 @@ class ContextBase:
             raise DeviceError(f"the program needs {needed:,} bytes of device memory, and {free:,} are free")
 
 
-def load_on(contexts: Sequence[ContextBase], program: "str | Path | Program") -> "LoadedProgram":
+def load_on(contexts: Sequence[ContextBase], program: str | Path | Program) -> LoadedProgram:
     """Upload a network to each of the devices. Closing any of them closes it."""
     from .program import Program
     from .runtime import LoadedProgram

@@ -9,7 +9,7 @@ import inspect
 import queue
 from collections.abc import Awaitable, Callable
 from concurrent.futures import Future, ThreadPoolExecutor
-from typing import Any, TypeVar
+from typing import Any
 
 from cocotb.task import bridge, resume
 from cocotb.triggers import ClockCycles, select
@@ -22,8 +22,6 @@ from .context import Context
 from .devices.window import offset_of
 from .errors import DeviceError
 from .register_access import count_cores, joint_status
-
-Result = TypeVar("Result")
 
 
 class CocotbDevice:
@@ -55,7 +53,7 @@ class CocotbDevice:
         self._timeout_cycles = whole("timeout_cycles", timeout_cycles, 1)
         self._calls: queue.SimpleQueue[tuple[Callable[[], Any], Future] | None] = queue.SimpleQueue()
 
-    async def run(self, work: Callable[[Context], Result]) -> Result:
+    async def run[Result](self, work: Callable[[Context], Result]) -> Result:
         """Calls `work`, a plain function, with a new `Context`, and gives its result or its exception."""
 
         def session() -> Result:
@@ -125,7 +123,7 @@ class CocotbDevice:
     def _simulate(self, operation: Callable[[], Awaitable[Any]]) -> tuple[bool, Any]:
         return self._on_bridge(functools.partial(resume(self._within_limit), operation))
 
-    def _on_bridge(self, call: Callable[[], Result]) -> Result:
+    def _on_bridge[Result](self, call: Callable[[], Result]) -> Result:
         answer: Future[Result] = Future()
         self._calls.put((call, answer))
         return answer.result()

@@ -62,7 +62,7 @@ class OnnxStage(CpuStage):
     on_numpy: bool = False
 
     @functools.cached_property
-    def _runner(self) -> "Runner":
+    def _runner(self) -> Runner:
         from . import onnx_runner
 
         return (onnx_runner.on_numpy if self.on_numpy else onnx_runner.on_onnxruntime)(self.model)

@@ -27,7 +27,7 @@ class DeviceGroup:
             )
             self._closing = stack.pop_all()
 
-    def load(self, program: "str | Path | Program") -> "LoadedProgram":
+    def load(self, program: str | Path | Program) -> LoadedProgram:
         """Upload a network to every device. Its frames then spread over all their cores."""
         return load_on(self.contexts, program)
 

@@ -18,8 +18,8 @@ from .waiting import AwaitedFuture, Condition
 class _Device:
     number: int
     turns: Turns
-    waiting: collections.deque["Frame"]
-    active: set["Frame"] = field(default_factory=set)
+    waiting: collections.deque[Frame]
+    active: set[Frame] = field(default_factory=set)
     given: int = 0
 
     @property

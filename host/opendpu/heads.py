@@ -4,7 +4,7 @@ Programs store these classes field by field, so a field's name and meaning are p
 """
 
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -106,7 +106,7 @@ class AnchorHead(Head):
     def _decode(self, values: list[np.ndarray], size: tuple[int, int], least: float) -> Candidates:
         *_, rows, columns = values[0].shape
         cells, grid = values[0].reshape(len(self.anchors), -1, rows, columns), (columns, rows)
-        squash = np.asarray if self.squashed else _sigmoid
+        squash = _squasher(self.squashed)
         # No class scores above the objectness, so most cells need no more than this.
         anchor, row, column = np.nonzero(squash(cells[:, 4]) > least)
         raw = cells[anchor, :, row, column].astype(np.float64)
@@ -137,7 +137,7 @@ class DistanceHead(Head):
 
     def _decode(self, values: list[np.ndarray], size: tuple[int, int], least: float) -> Candidates:
         sides, classes = values[0][0, : 4 * DISTANCE_BINS], values[-1][0, -self.classes :]
-        squash = np.asarray if self.squashed else _sigmoid
+        squash = _squasher(self.squashed)
         row, column = np.nonzero(squash(classes.max(0)) > least)
         bins = sides[:, row, column].T.reshape(-1, 4, DISTANCE_BINS).astype(np.float64)
         distances = Softmax(-1)(bins) @ np.arange(DISTANCE_BINS) * (-1, -1, 1, 1)
@@ -231,6 +231,10 @@ class PostProcessHead(Head):
 def _above(least: float, edges: np.ndarray, scores: np.ndarray) -> Candidates:
     places, classes = np.nonzero(scores > least)
     return Candidates(edges[places], scores[places, classes].astype(np.float64), classes)
+
+
+def _squasher(squashed: bool) -> Callable[[np.ndarray], np.ndarray]:
+    return (lambda values: values) if squashed else _sigmoid
 
 
 def _sigmoid(x: np.ndarray) -> np.ndarray:

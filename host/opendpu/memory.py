@@ -35,18 +35,18 @@ class Buffer:
 
     address: int
     nbytes: int
-    owner: "Memory" = field(repr=False)
-    base: "Buffer | None" = field(default=None, repr=False)
+    owner: Memory = field(repr=False)
+    base: Buffer | None = field(default=None, repr=False)
     writing: AbstractContextManager[bool] = field(default_factory=threading.RLock, repr=False)
 
-    def view(self, offset: int, nbytes: int | None = None) -> "Buffer":
+    def view(self, offset: int, nbytes: int | None = None) -> Buffer:
         """The bytes from `offset` on, by default all the rest, as a buffer that lives as long as this one."""
         offset = whole("offset", offset, 0)
         nbytes = max(self.nbytes - offset, 0) if nbytes is None else whole("nbytes", nbytes, 0)
         check_range("the buffer", self.nbytes, nbytes, offset)
         return Buffer(self.address + offset, nbytes, self.owner, self.base or self, self.writing)
 
-    def overlaps(self, other: "Buffer") -> bool:
+    def overlaps(self, other: Buffer) -> bool:
         return -other.nbytes < other.address - self.address < self.nbytes
 
 

@@ -137,6 +137,6 @@ def _sample(path: Path) -> tuple[OpenDevice, float, np.ndarray] | None:
         config = Config.from_settings(facts.pop("config"))
         jobs = tuple(map(int, row["jobs"][: config.cores]))
         device = OpenDevice(**facts, config=config, used_bytes=int(row["used_bytes"]), jobs=jobs, load=())
-    except (OSError, ValueError, TypeError, KeyError):
+    except OSError, ValueError, TypeError, KeyError:
         return None  # just closed, not yet written, or from another release
     return device, now, row["busy"] + np.where(row["since"], now - row["since"], 0)

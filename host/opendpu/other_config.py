@@ -22,7 +22,7 @@ def check_executable(executable: Executable, driver: Driver) -> None:
         raise InvalidError(f"{problem}. Schedule its graph again, for the context's `config`")
 
 
-def check_program(program: "Program", driver: Driver) -> None:
+def check_program(program: Program, driver: Driver) -> None:
     for executable in program.executables:
         _check_cluster(executable, driver)
     if not (problem := _problem(program.config, driver.config)):

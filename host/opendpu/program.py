@@ -42,14 +42,14 @@ class Program:
     path: Path | None = None
 
     @classmethod
-    def scheduled(cls, pipeline: Pipeline, config: Config) -> "Program":
+    def scheduled(cls, pipeline: Pipeline, config: Config) -> Program:
         from .schedule import schedule  # running a stored program does without the scheduler
 
         return cls(
             pipeline, without_memory(config), tuple(schedule(graph, config) for graph in pipeline.graphs)
         )
 
-    def resized(self, input_shapes: InputShapes) -> "Program":
+    def resized(self, input_shapes: InputShapes) -> Program:
         """Scheduled for inputs of other rows and columns, with the same weights and scales."""
         pipeline = resized(self.pipeline, input_shapes)
         return self if pipeline is self.pipeline else Program.scheduled(pipeline, self.config)
@@ -81,7 +81,7 @@ class Program:
         write_atomically(path, self.to_bytes())
 
     @classmethod
-    def load(cls, path: str | Path, input_shapes: InputShapes | None = None) -> "Program":
+    def load(cls, path: str | Path, input_shapes: InputShapes | None = None) -> Program:
         """Read a `.dpu` file. For other `input_shapes` or another interface version, schedule it again."""
         text, data = _read_sections(Path(path))
         try:

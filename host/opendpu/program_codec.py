@@ -66,7 +66,7 @@ class Decoder:
             hints = arguments[:1] * len(_expect(node, list)) if arguments[-1] is ... else arguments
             if len(hints) != len(_expect(node, list)):
                 raise MalformedError(f"a list has {len(node)} entries in place of {len(hints)}")
-            return tuple(map(self.decode, hints, node))
+            return tuple(map(self.decode, hints, node, strict=True))
         if origin is dict:
             return {_scalar(str, k): self.decode(arguments[1], v) for k, v in _expect(node, dict).items()}
         if hint is bytes:

@@ -1,13 +1,12 @@
 """Progress on standard error, for work that turns out to be long."""
 
 from collections.abc import Iterable, Sequence
-from typing import Any, TypeVar
+from typing import Any
 
-T = TypeVar("T")
 QUIET_SECONDS = 2
 
 
-def show(items: Sequence[T], activity: str, unit: str = "frame") -> Iterable[T]:
+def show[T](items: Sequence[T], activity: str, unit: str = "frame") -> Iterable[T]:
     return counter(activity, iterable=items, unit=unit)
 
 

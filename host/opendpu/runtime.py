@@ -122,7 +122,7 @@ class LoadedProgram:
         (values,) = self._stream([read], tally)
         return values
 
-    def _stream(self, readers: Iterable[Reader], tally: Tally) -> Generator[Tensors, None, None]:
+    def _stream(self, readers: Iterable[Reader], tally: Tally) -> Generator[Tensors]:
         ahead: collections.deque[Frame] = collections.deque()
 
         def oldest() -> Tensors:

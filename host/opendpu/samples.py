@@ -6,7 +6,7 @@ import os
 import tokenize
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING, TypeAlias
+from typing import TYPE_CHECKING
 
 import numpy as np
 
@@ -17,8 +17,8 @@ from .steps import FLOATS
 if TYPE_CHECKING:
     from PIL.Image import Image
 
-Source: TypeAlias = "np.ndarray | Image | str | os.PathLike[str] | Sequence[Source]"
-Sources: TypeAlias = "Source | Mapping[str, Source]"
+type Source = np.ndarray | Image | str | os.PathLike[str] | Sequence[Source]
+type Sources = Source | Mapping[str, Source]
 # A count of samples, and what reads one of them.
 Run = tuple[int, Callable[[int], np.ndarray]]
 

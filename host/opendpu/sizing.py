@@ -97,7 +97,7 @@ class Plane:
     def shape_at(self, size: Size) -> tuple[int, ...]:
         return (*self.shape[: self.axis], *size, *self.shape[self.axis + 2 :])
 
-    def after(self, step: Step) -> "Plane":
+    def after(self, step: Step) -> Plane:
         if isinstance(step, Transpose | Reshape):
             form_after([step], Form(self.shape, "a plane"))
         if isinstance(step, Transpose):

@@ -22,7 +22,7 @@ class Form(NamedTuple):
     dtype: str
 
     @classmethod
-    def of(cls, x: np.ndarray) -> "Form":
+    def of(cls, x: np.ndarray) -> Form:
         return cls(x.shape, x.dtype.name)
 
     def __str__(self) -> str:

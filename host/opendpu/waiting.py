@@ -5,13 +5,10 @@ import threading
 import traceback
 from collections.abc import Callable
 from concurrent.futures import Future
-from typing import Any, ParamSpec, TypeVar
-
-P = ParamSpec("P")
-T = TypeVar("T")
+from typing import Any
 
 
-def unwinding(function: Callable[P, T]) -> Callable[P, T]:
+def unwinding[**P, T](function: Callable[P, T]) -> Callable[P, T]:
     """Ends the `contextmanager`s that Ctrl-C catches at the edge of their `with` within the function.
 
     Such a one keeps what it holds for as long as the traceback lives, which at a prompt is for ever.
@@ -60,7 +57,7 @@ class _Waiters(list):
         self._notify()
 
 
-class AwaitedFuture(Future[T]):
+class AwaitedFuture[T](Future[T]):
     """Calls `notify` at every way of waiting for it, since a simulated clock runs only for those who wait."""
 
     def __init__(self, notify: Callable[[], None]) -> None:

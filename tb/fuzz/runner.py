@@ -107,7 +107,7 @@ def _case(number, lines):
         with contextlib.suppress(StopIteration):
             while line := lines.send(statuses[-1] if statuses else None):
                 statuses.append(_command(line))
-    except (Exception, Overtime):
+    except Exception, Overtime:
         return Outcome(number, tuple(statuses), f"opendpu {line}\n{traceback.format_exc()}")
     return Outcome(number, tuple(statuses))
 

@@ -149,7 +149,7 @@ async def write_data_waits_for_no_answer_to_another_burst(block):
     memory, masters = set_up(block, stall=0)
     memory.stuck = {"b"}
     bursts = [[(at, 1) for at, _ in each.whole_bursts(write_port.MOST_OPEN)] for each in masters]
-    task = cocotb.start_soon(together(*map(Master.write, masters, bursts)))
+    task = cocotb.start_soon(together(*map(Master.write, masters, bursts, strict=True)))
     await tick(3 * write_port.MOST_OPEN * len(masters))
     assert len(memory.transfers["w"]) == len(memory.transfers["aw"]) == write_port.MOST_OPEN * len(masters)
     memory.stuck = set()

@@ -52,6 +52,8 @@ def test_verilog_options_are_no_part_of_the_configuration(tmp_path):
         ("macs = 64\naxi_width_factor = 2", "axi_width_factor is 2 and cores is 1"),
         ("macs = 2048\ncores = 4\naxi_width_factor = 4", "axi_width_factor is 1024; it must be 512 at most"),
         ("macs =", "line 1|end of document"),
+        pytest.param("macs = 64\n" + "#" * 2**20, "more than 1,048,576 characters", id="long"),
+        pytest.param("macs = " + "[" * 5000, "recursion|nest", id="deep"),
     ],
 )
 def test_bad_files(tmp_path, text, message):

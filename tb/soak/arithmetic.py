@@ -43,7 +43,7 @@ def _window(d, sizes, *, pool):
         axes.append((kernel, stride, dilation, before, after))
     kernels, strides, dilations, before, after = map(list, zip(*axes, strict=True))
     options = {"kernel_shape": kernels, "strides": strides}
-    if d.chance(0.15) and all(map(int.__le__, strides, kernels)):
+    if d.chance(0.15) and all(map(int.__le__, strides, kernels, strict=True)):
         return options | {"auto_pad": choice(["SAME_UPPER", "SAME_LOWER"])}
     return options | {"dilations": dilations, "pads": before + after}
 

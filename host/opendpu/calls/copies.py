@@ -33,7 +33,7 @@ class CopyCalls(Calls):
         nbytes = math.prod(shape) * kind.itemsize
         try:
             block = np.zeros(nbytes + PAGE_BYTES, BYTE)
-        except (MemoryError, ValueError):
+        except MemoryError, ValueError:
             raise DeviceError(f"out of host memory: {nbytes:,} bytes were asked for") from None
         return np.ndarray(shape, kind, block, -block.ctypes.data % PAGE_BYTES)
 

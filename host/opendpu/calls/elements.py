@@ -31,7 +31,7 @@ def element_type(name: str, value: DTypeLike, allowed: tuple[np.dtype, ...] | No
     """One of the `allowed` types, or without a list any type of number."""
     try:
         dtype = np.dtype(value)
-    except (TypeError, ValueError, SyntaxError):
+    except TypeError, ValueError, SyntaxError:
         dtype = None
     if value is None or dtype is None or dtype.kind not in "biufc":
         raise InvalidError(f"{name} is {value!r}; it must be a type of number, such as 'float32'")

@@ -49,7 +49,7 @@ class Matrix:
         return cls(buffer, shape, dtype, shape[1] * dtype.itemsize)
 
     @property
-    def T(self) -> "Matrix":
+    def T(self) -> Matrix:
         return Matrix(self.buffer, self.shape[::-1], self.dtype, self.stride, not self.by_columns)
 
     @property
@@ -71,11 +71,11 @@ class Matrix:
         """Whether the bytes are those of a row-major array."""
         return not self.lines.gap_bytes and (not self.by_columns or 1 in self.shape)
 
-    def rows(self, start: int, stop: int) -> "Matrix":
+    def rows(self, start: int, stop: int) -> Matrix:
         shape = (min(stop, self.shape[0]) - start, self.shape[1])
         return dataclasses.replace(self, buffer=self.buffer.view(start * self.steps[0]), shape=shape)
 
-    def overlaps(self, other: "Matrix") -> bool:
+    def overlaps(self, other: Matrix) -> bool:
         distance = other.buffer.address - self.buffer.address
         return -other.lines.span < distance < self.lines.span
 
@@ -133,7 +133,9 @@ def move(call: Call, target: Matrix, source: Matrix) -> None:
 
 def _move_on_device(call: Call, target: Matrix, source: Matrix) -> None:
     run_bytes, loops = source.dtype.itemsize, []
-    for loop in sorted(map(Loop, source.shape, source.steps, target.steps), key=lambda loop: loop[2]):
+    for loop in sorted(
+        map(Loop, source.shape, source.steps, target.steps, strict=True), key=lambda loop: loop[2]
+    ):
         if loop.length == 1 or loop.source_step == loop.target_step == run_bytes:
             run_bytes *= loop.length
             loop = Loop()

@@ -64,7 +64,7 @@ def handle(arguments: argparse.Namespace) -> None:
         _measure(cases, arguments)
 
 
-def announce(program: "Program", name: str) -> None:
+def announce(program: Program, name: str) -> None:
     if program.estimated_cycles > NOTICE_CYCLES:
         print(f"simulating about {program.estimated_cycles:,} cycles of {name}", file=sys.stderr)
 
@@ -78,7 +78,7 @@ def check_page(page: str | Path, *sources: str | None) -> None:
             raise InvalidError(f"the page would overwrite {source}; choose another -o")
 
 
-def _sweep(case: "Case", arguments: argparse.Namespace) -> None:
+def _sweep(case: Case, arguments: argparse.Namespace) -> None:
     from ..bench import text
     from ..bench.sweep import sweep
     from ..report.sweep_page import sweep_page
@@ -94,7 +94,7 @@ def _sweep(case: "Case", arguments: argparse.Namespace) -> None:
         print(f"{text.sweep_table(points)}\n\nThese are estimates. Their plots are in {output}.")
 
 
-def _measure(cases: list["Case"], arguments: argparse.Namespace) -> None:
+def _measure(cases: list[Case], arguments: argparse.Namespace) -> None:
     from ..bench import measure, text
 
     # Beside JSON, the rows serve as progress.

@@ -77,7 +77,7 @@ def handle(arguments: argparse.Namespace) -> None:
         raise SystemExit(EXIT_DIFFERENT)
 
 
-def _print_json(comparison: "Comparison") -> None:
+def _print_json(comparison: Comparison) -> None:
     summary = dataclasses.asdict(comparison)
     for layer in summary["layers"]:
         layer |= {key: None for key in ("cosine", "decibels") if not math.isfinite(layer[key])}
@@ -92,7 +92,7 @@ def _print_table(rows: Sequence[Sequence[str]], aligns: str) -> None:
         print("  " + "  ".join(cells).rstrip())
 
 
-def _print_layers(comparison: "Comparison") -> None:
+def _print_layers(comparison: Comparison) -> None:
     print(f"int8 against float, in {comparison.traced_frames} of {comparison.frames} frames:")
     rows = [
         (f"{each.cosine:.5f}", f"{each.decibels:.1f}", each.operators, each.layer)
@@ -101,7 +101,7 @@ def _print_layers(comparison: "Comparison") -> None:
     _print_table([("cosine", "SNR, dB", "operators", "layer"), *rows], ">><<")
 
 
-def _print_divergence(comparison: "Comparison", device: str) -> None:
+def _print_divergence(comparison: Comparison, device: str) -> None:
     if (found := comparison.divergence) is None:
         print(f"\nin those frames, every byte from {device} equals the golden model's")
         return

@@ -5,7 +5,7 @@ import json
 import re
 from collections.abc import Callable
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, TypeVar
+from typing import TYPE_CHECKING, Any
 
 from opendpu_hdl.config import Config
 
@@ -20,7 +20,6 @@ if TYPE_CHECKING:
 
     from ..program import Program
 
-T = TypeVar("T")
 MODEL_OPTIONS = (
     "weights",
     "random_weights",
@@ -133,7 +132,7 @@ def handle(arguments: argparse.Namespace) -> None:
         print(f"  {TIMING_ONLY}")
 
 
-def _compile(arguments: argparse.Namespace, config: Config) -> "Program":
+def _compile(arguments: argparse.Namespace, config: Config) -> Program:
     from .. import class_names, progress
     from ..compiler import compile_model
 
@@ -158,7 +157,7 @@ def _compile(arguments: argparse.Namespace, config: Config) -> "Program":
     )
 
 
-def _schedule_again(arguments: argparse.Namespace, config: Config) -> "Program":
+def _schedule_again(arguments: argparse.Namespace, config: Config) -> Program:
     from .. import class_names
     from ..program import Program
     from ..resize import resized
@@ -191,7 +190,7 @@ def _preprocessing(arguments: argparse.Namespace) -> dict[str, Any]:
     return fields
 
 
-def _anchors(text: str) -> "ArrayLike":
+def _anchors(text: str) -> ArrayLike:
     from ..samples import map_npy
 
     return map_npy(Path(text)) if text.lower().endswith(".npy") else _numbers("--anchors", text, float)
@@ -207,7 +206,7 @@ def _input_shapes(arguments: list[str]) -> tuple[int, ...] | dict[str, tuple[int
     return shapes.get("", shapes or None)
 
 
-def _numbers(option: str, text: str, kind: Callable[[str], T]) -> tuple[T, ...]:
+def _numbers[T](option: str, text: str, kind: Callable[[str], T]) -> tuple[T, ...]:
     try:
         return tuple(map(kind, re.split(r"\s*,\s*|\s+", text.strip())))
     except ValueError:

@@ -73,7 +73,7 @@ def handle(arguments: argparse.Namespace) -> None:
         counter = stack.enter_context(progress.counter("detecting", shown=arguments.json))
 
         def report(
-            source: "Source", frame: int | None, size: tuple[int, int], objects: "list[Detection]"
+            source: Source, frame: int | None, size: tuple[int, int], objects: list[Detection]
         ) -> None:
             counter.update()
             if folder or arguments.json:

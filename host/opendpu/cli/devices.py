@@ -85,7 +85,7 @@ def _print_list() -> None:
             print(f"  serial:{port.device}: {port.description}")
 
 
-def _described(device: "OpenDevice") -> str:
+def _described(device: OpenDevice) -> str:
     cores = enumerate(zip(device.load, device.jobs, strict=True))
     lines = [
         f"{device.name}, " + (f"open in process {device.pid}" if device.pid else "not in use"),
@@ -96,12 +96,12 @@ def _described(device: "OpenDevice") -> str:
     return "\n".join(lines)
 
 
-def _settings(config: "Config") -> str:
+def _settings(config: Config) -> str:
     pairs = " ".join(f"{key}={json.dumps(value)}" for key, value in dataclasses.asdict(config).items())
     return textwrap.fill(pairs, 100, initial_indent="  configuration: ", subsequent_indent="    ")
 
 
-def _open_briefly(name: str) -> tuple["OpenDevice", str]:
+def _open_briefly(name: str) -> tuple[OpenDevice, str]:
     from ..context import Context
     from ..monitor import OpenDevice
 

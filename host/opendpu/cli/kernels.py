@@ -13,7 +13,7 @@ if TYPE_CHECKING:
     from ..kernels.operators import OperatorKernel, Reference
 
 
-def add_reference_option(parser: "argparse._ActionsContainer") -> None:
+def add_reference_option(parser: argparse._ActionsContainer) -> None:
     parser.add_argument(
         "--reference",
         metavar="OP=FILE.py",
@@ -22,7 +22,7 @@ def add_reference_option(parser: "argparse._ActionsContainer") -> None:
     )
 
 
-def registered(arguments: argparse.Namespace) -> dict[str, "OperatorKernel"]:
+def registered(arguments: argparse.Namespace) -> dict[str, OperatorKernel]:
     from ..kernels.operators import OperatorKernel
 
     sources, functions = _by_operator(arguments, "kernel"), references(arguments)
@@ -31,7 +31,7 @@ def registered(arguments: argparse.Namespace) -> dict[str, "OperatorKernel"]:
     return {operator: OperatorKernel(path, functions.get(operator)) for operator, path in sources.items()}
 
 
-def references(arguments: argparse.Namespace) -> dict[str, "Reference"]:
+def references(arguments: argparse.Namespace) -> dict[str, Reference]:
     from ..kernels.operators import c_name
 
     functions = {}

@@ -46,7 +46,7 @@ def handle(arguments: argparse.Namespace) -> None:
     print(f"wrote {output}")
 
 
-def _errors(pipeline: "Pipeline", arguments: argparse.Namespace) -> list["Likeness"]:
+def _errors(pipeline: Pipeline, arguments: argparse.Namespace) -> list[Likeness]:
     from .. import progress
     from ..evaluation.layers import likenesses, source_of
     from ..quantize.statistics import spread

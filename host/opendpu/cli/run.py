@@ -59,7 +59,7 @@ def handle(arguments: argparse.Namespace) -> None:
             print(f"on {cores} cores: {loaded.usage.elapsed_cycles:,} cycles for all {len(samples):,} frames")
 
 
-def _npz(outputs: "Tensors") -> bytes:
+def _npz(outputs: Tensors) -> bytes:
     """`np.savez` takes names as keywords, so it would misread an output called `file`."""
     import numpy as np
 
@@ -71,7 +71,7 @@ def _npz(outputs: "Tensors") -> bytes:
     return content.getvalue()
 
 
-def _summary(program: "Program", usage: "Usage") -> dict[str, float | None]:
+def _summary(program: Program, usage: Usage) -> dict[str, float | None]:
     return {
         "frames": usage.frames,
         "cycles": None if usage.cycles is None else round(usage.cycles / usage.frames),
@@ -81,7 +81,7 @@ def _summary(program: "Program", usage: "Usage") -> dict[str, float | None]:
     }
 
 
-def _print_outputs(pipeline: "Pipeline", outputs: "Tensors", frames: int) -> None:
+def _print_outputs(pipeline: Pipeline, outputs: Tensors, frames: int) -> None:
     from ..class_names import ranked
 
     for name, value in outputs.items():
@@ -97,7 +97,7 @@ def _print_outputs(pipeline: "Pipeline", outputs: "Tensors", frames: int) -> Non
         print(f"  and {frames - FRAMES_SHOWN} more; -o writes them all")
 
 
-def _print_speed(program: "Program", usage: "Usage") -> None:
+def _print_speed(program: Program, usage: Usage) -> None:
     summary = _summary(program, usage)
     line = f"each frame: {summary['dram_bytes']:,} bytes of memory traffic"
     if cycles := summary["cycles"]:

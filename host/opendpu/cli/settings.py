@@ -30,7 +30,7 @@ SOMETIMES_PATHS = {"board": ".py", "anchors": ".npy"}
 RIVALS = ({"preset", "config", "board"}, {"weights", "random_weights"})
 
 
-def add_flag(parser: "argparse._ActionsContainer", option: str, text: str) -> None:
+def add_flag(parser: argparse._ActionsContainer, option: str, text: str) -> None:
     """With a --no- form, so that the command line can turn off what a file turns on."""
     parser.add_argument(option, action=argparse.BooleanOptionalAction, help=text)
 

@@ -5,7 +5,7 @@ import os
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
-from typing import TYPE_CHECKING, TypeAlias
+from typing import TYPE_CHECKING
 
 import numpy as np
 from PIL import Image
@@ -19,7 +19,7 @@ from .found import detect
 if TYPE_CHECKING:
     from ..runtime import LoadedProgram
 
-Picture: TypeAlias = Image.Image | str | os.PathLike[str]
+type Picture = Image.Image | str | os.PathLike[str]
 
 
 @dataclass(frozen=True)
@@ -40,7 +40,7 @@ class Detector:
 
     def __init__(
         self,
-        network: "LoadedProgram",
+        network: LoadedProgram,
         threshold: float = THRESHOLD,
         overlap: float = OVERLAP,
         max_boxes: int = MOST_BOXES,

@@ -18,10 +18,10 @@ class Detections:
     scores: np.ndarray
     classes: np.ndarray
 
-    def __getitem__(self, rows: np.ndarray) -> "Detections":
+    def __getitem__(self, rows: np.ndarray) -> Detections:
         return Detections(self.boxes[rows], self.scores[rows], self.classes[rows])
 
-    def placed(self, frame: Sequence[float]) -> "Detections":
+    def placed(self, frame: Sequence[float]) -> Detections:
         """In a picture of which the network saw the box `frame`, and cut off at that picture's edges."""
         corner, size = np.tile(frame[:2], 2), np.tile(np.subtract(frame[2:], frame[:2]), 2)
         return Detections(np.clip(corner + self.boxes * size, 0, 1), self.scores, self.classes)

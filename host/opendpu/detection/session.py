@@ -31,7 +31,7 @@ class Session:
         detector: Detector,
         report: Report,
         folder: Path | None,
-        window: "Window | None",
+        window: Window | None,
         frames: int | None,
     ) -> None:
         self._detector, self._report, self._folder = detector, report, folder

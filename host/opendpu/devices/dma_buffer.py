@@ -6,7 +6,6 @@ import os
 import threading
 from collections.abc import Callable
 from pathlib import Path
-from typing import TypeVar
 
 from opendpu_hdl.registers import PAGE_BYTES
 
@@ -14,7 +13,6 @@ from ..errors import DeviceError
 from .kernel_files import attributes, number, open_alone, open_file
 from .window import offset_of
 
-T = TypeVar("T")
 _BIDIRECTIONAL = 0
 _CONTROLS = ("sync_offset", "sync_size", "sync_direction", "sync_for_cpu", "sync_for_device")
 _REMEDY = "add it to the device tree and load u-dma-buf, or name another, as in linux:/dev/uio0,/dev/udmabuf0"
@@ -45,7 +43,7 @@ class DmaBuffer:
     def write(self, address: int, data: bytes) -> None:
         self._borrow(address, len(data), lambda span: self._mapping.__setitem__(span, data))
 
-    def _borrow(self, address: int, nbytes: int, access: Callable[[slice], T]) -> T:
+    def _borrow[T](self, address: int, nbytes: int, access: Callable[[slice], T]) -> T:
         """A write needs both halves too: a stale line that it fills in part would go back whole."""
         start = offset_of(address, nbytes, self.address, self.nbytes)
         # Pages are whole cache lines on every CPU.

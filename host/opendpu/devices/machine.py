@@ -87,7 +87,7 @@ class Machine:
         """int32 (pixels, groups, places, a block's columns)."""
         config, (depth, lanes) = self._config, isa.pass_shape(self._config, body.split)
         starts, places = np.arange(0, body.run_bytes, depth), lanes // config.block_columns
-        x = self._taps(body.window, body.output, starts[-1] + config.reach_bytes)
+        x = self._taps(body.window, body.output, int(starts[-1]) + config.reach_bytes)
         across = config.array_blocks // config.tiers
         tiles = words.reshape(len(words), -1, config.tiers, config.block_rows, across, config.block_columns)
         sums = np.zeros((len(x), len(words), places, config.block_columns), np.int32)
@@ -111,7 +111,7 @@ class Machine:
             picked += picked >> body.skip + 1 << body.skip + 1
             if picked[-1] >= most or output.channels > lanes:
                 raise ValueError("the pixels to skip among are too wide")
-        x = self._taps(window, output, picked[-1] + 1, broadcast=bool(body.broadcast))
+        x = self._taps(window, output, int(picked[-1]) + 1, broadcast=bool(body.broadcast))
         x = x.take(picked, 2) if body.skip else x
         count = output.planes + x.shape[1] * (body.mode == Mode.DEPTHWISE)
         groups = -(-output.channels // lanes)

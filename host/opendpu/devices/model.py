@@ -173,7 +173,9 @@ class ModelDevice(HostedMemory):
             fault, _, index = failure.args
             index = done[queue] + self._moved_spans if queue else index
             self._set(FAULT=fault, FAULT_QUEUE=queue, FAULT_INDEX=index, STATUS=Status.DONE | Status.ERROR)
-        except (ValueError, TypeError, IndexError, KeyError, MemoryError) as error:
+        except MemoryError as error:
+            raise DeviceError(f"out of host memory; `sim` needs less for such a program: {error}") from error
+        except (ValueError, TypeError, IndexError, KeyError) as error:
             raise DeviceError(f"the program has an instruction that the IP cannot run: {error}") from error
         self._set(READ_BYTES=moved[False], WRITE_BYTES=moved[True])
 

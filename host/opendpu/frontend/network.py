@@ -29,7 +29,7 @@ class Node:
     proto: onnx.NodeProto
     opset: int
     source_macs: int | None = None  # of the node that it replaces, where those differ
-    parts: tuple["Node", ...] = ()  # the nodes packed into it, because their shapes depend on the data
+    parts: tuple[Node, ...] = ()  # the nodes packed into it, because their shapes depend on the data
     fit: Fit | None = None  # for a window whose padding is spelled out for one size
 
     @property
@@ -52,7 +52,7 @@ class Node:
     def outputs(self) -> list[str]:
         return [name for name in self.proto.output if name]
 
-    def renamed(self, names: Mapping[str, str]) -> "Node":
+    def renamed(self, names: Mapping[str, str]) -> Node:
         """A copy with other names for some of its tensors."""
         proto = copy.copy(self.proto)
         proto.name = self.name
@@ -112,10 +112,10 @@ class Levels:
     zero_point: np.ndarray
 
     @classmethod
-    def of(cls, values: np.ndarray, scale: Any, zero_point: Any) -> "Levels":
+    def of(cls, values: np.ndarray, scale: Any, zero_point: Any) -> Levels:
         return cls(values, np.broadcast_to(scale, values.shape), np.broadcast_to(zero_point, values.shape))
 
-    def map(self, move: Callable[[np.ndarray], np.ndarray]) -> "Levels":
+    def map(self, move: Callable[[np.ndarray], np.ndarray]) -> Levels:
         return Levels(move(self.values), move(self.scale), move(self.zero_point))
 
     @property
@@ -149,7 +149,7 @@ class Network:
     kernels: Kernels = field(default_factory=Kernels)
     references: dict[str, Evaluator] = field(default_factory=dict)  # of custom operators that have kernels
 
-    def copy(self) -> "Network":
+    def copy(self) -> Network:
         """With lists and dictionaries of its own. The nodes and arrays in them are shared."""
         return Network(
             **{each.name: copy.copy(getattr(self, each.name)) for each in dataclasses.fields(self)}

@@ -27,7 +27,7 @@ def run_subgraph(model: np.ndarray, *operands: np.ndarray, results: int) -> tupl
 
 
 @functools.lru_cache(maxsize=4)
-def loaded(model: bytes) -> "Runner":
+def loaded(model: bytes) -> Runner:
     from ..onnx_runner import on_onnxruntime
 
     return on_onnxruntime(model)

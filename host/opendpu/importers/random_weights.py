@@ -27,7 +27,7 @@ class Moments:
         """The mean square."""
         return self.mean**2 + self.deviation**2
 
-    def rectified(self, slope: float) -> "Moments":
+    def rectified(self, slope: float) -> Moments:
         unit, z = NormalDist(), self.mean / self.deviation
         mean = self.mean * unit.cdf(z) + self.deviation * unit.pdf(z)
         power = self.power * unit.cdf(z) + self.mean * self.deviation * unit.pdf(z)
@@ -69,15 +69,15 @@ class Weights:
     deviation: float
 
     @classmethod
-    def kernel(cls, shape: Sequence[int], fan_in: float, x: Moments) -> "Weights":
+    def kernel(cls, shape: Sequence[int], fan_in: float, x: Moments) -> Weights:
         return cls(tuple(shape), 0.0, 1 / math.sqrt(fan_in * x.power))
 
     @classmethod
-    def offsets(cls, *shape: int) -> "Weights":
+    def offsets(cls, *shape: int) -> Weights:
         return cls(shape, 0.0, 0.05)
 
     @classmethod
-    def gains(cls, *shape: int, mean: float = 1.0) -> "Weights":
+    def gains(cls, *shape: int, mean: float = 1.0) -> Weights:
         return cls(shape, mean, 0.05 * mean)
 
     @property

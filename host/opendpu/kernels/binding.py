@@ -28,7 +28,7 @@ _ARRAY_PROGRAM = struct.Struct("<4I")
 class Binder:
     """For one launch. `place` gives a buffer of some size, which starts with some bytes and lasts as long."""
 
-    def __init__(self, driver: Driver, elf: "Elf", place: Callable[[int, bytes], Buffer]) -> None:
+    def __init__(self, driver: Driver, elf: Elf, place: Callable[[int, bytes], Buffer]) -> None:
         self._driver, self._elf, self._place = driver, elf, place
         self.pointers, self.bound_bytes = Pointers(driver.device.memory_start, skewed=True), 0
 

@@ -42,7 +42,7 @@ class KernelImage:
         """What takes the place of the code's first bytes. `arguments` is a pointer, or 0 for none."""
         return HEADER.pack(self.code[:4], SIGNATURE, arguments, printf_bytes, self.logs_offset)
 
-    def with_printf(self, printf_bytes: int) -> "KernelImage":
+    def with_printf(self, printf_bytes: int) -> KernelImage:
         return KernelImage(self.header(0, printf_bytes) + self.code[HEADER.size :])
 
 

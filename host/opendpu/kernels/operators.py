@@ -62,7 +62,7 @@ class Kernels:
         return operator in self.by_operator
 
     @classmethod
-    def of(cls, given: Registrations | None, config: Config) -> "Kernels":
+    def of(cls, given: Registrations | None, config: Config) -> Kernels:
         """Not yet built."""
         if not given:
             return cls()
@@ -72,7 +72,7 @@ class Kernels:
         kernels = {op: k if isinstance(k, OperatorKernel) else OperatorKernel(k) for op, k in given.items()}
         return cls(kernels, config.workers)
 
-    def built(self) -> "Kernels":
+    def built(self) -> Kernels:
         if not self.by_operator:
             return self
         from . import elf

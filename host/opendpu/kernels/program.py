@@ -95,7 +95,7 @@ class KernelProgram:
         self,
         driver: Driver,
         launches: Launches,
-        elf: "Elf",
+        elf: Elf,
         workers: int | None,
         timeout_cycles: int | None,
         printf_bytes: int,

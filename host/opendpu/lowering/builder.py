@@ -45,7 +45,7 @@ class View:
     steps: Steps
     quantization: Quantization | None
 
-    def then(self, *steps: Step) -> "View":
+    def then(self, *steps: Step) -> View:
         """A reshape that repeats the one before is left out, or a long chain of layers would collect them."""
         joined = list(self.steps)
         for step in steps:

@@ -32,7 +32,7 @@ class Plan:
     pieces: list[g.Piece]
     channels: np.ndarray | None
     cycles: int
-    then: "Plan | None" = None
+    then: Plan | None = None
 
 
 def plan(index: np.ndarray, shapes: Sequence[g.Shape], fill: int = 0) -> Plan | None:

@@ -62,7 +62,7 @@ class Trials:
     def gains(self) -> Tensors:
         return self._calibrated.gains
 
-    def beats(self, other: "Trials") -> bool:
+    def beats(self, other: Trials) -> bool:
         """A remedy has its own risks and costs, so it must be enough or be a clear gain."""
         verdict = self.all_int8.verdict
         return verdict.faithful or verdict.excess < CLEAR_GAIN * other.all_int8.verdict.excess

@@ -46,7 +46,7 @@ class Assembler:
         self._entries: list[Entry] = []
         self._earlier: tuple = ()  # the entries of the assemblers that this one was forked from, as a chain
 
-    def fork(self) -> "Assembler":
+    def fork(self) -> Assembler:
         """One that goes on from here by itself. This one must take no more work."""
         other = copy.copy(self)
         other.timeline, other._hazards = self.timeline.fork(), self._hazards.fork()
@@ -79,7 +79,7 @@ class Assembler:
             elif queue == VECTOR:
                 places = dict(self._place(item))
                 reads = [Access(Target.CONSTANTS.name, place, False) for place in places.values()]
-                both = tuple(map(max, waits, self._hazards.waits(queue, reads)))
+                both = tuple(map(max, waits, self._hazards.waits(queue, reads), strict=True))
                 rows = {field: place.start for field, place in places.items()}
                 self._append(Entry(item, Step(queue, both, item.cost, *banks), work.result, rows))
                 self._hazards.record(queue, self.timeline.given[queue], reads)

@@ -29,7 +29,7 @@ class Stream:
     ring_rows: int
 
     @classmethod
-    def paced(cls, tensor: Tensor, steps: int, readers: Sequence[tuple[np.ndarray, np.ndarray]]) -> "Stream":
+    def paced(cls, tensor: Tensor, steps: int, readers: Sequence[tuple[np.ndarray, np.ndarray]]) -> Stream:
         """Keeps an even pace, or runs ahead as far as its `readers` need; see `Layer.rows_read`."""
         height = tensor.shape[0]
         progress = functools.reduce(

@@ -13,7 +13,7 @@ class ConstantRam:
         self._blocks: dict[tuple[bytes, bool], range] = {}
         self._next = {True: 0, False: table_rows}
 
-    def fork(self) -> "ConstantRam":
+    def fork(self) -> ConstantRam:
         other = copy.copy(self)
         other._blocks, other._next = self._blocks.copy(), self._next.copy()
         return other

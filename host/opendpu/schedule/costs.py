@@ -42,7 +42,7 @@ class Cost(NamedTuple):
     bus_share: float = 1  # what its weights get beside a load, once they are urgent
     gathers: bool = False  # it starts once all its weights have landed
 
-    def then(self, other: "Cost", times: int = 1) -> "Cost":
+    def then(self, other: Cost, times: int = 1) -> Cost:
         return Cost(
             self.engine + times * other.engine,
             self.output + times * other.output,

@@ -45,7 +45,7 @@ class Box(NamedTuple):
     channels: range
 
     @classmethod
-    def whole(cls, shape: Shape) -> "Box":
+    def whole(cls, shape: Shape) -> Box:
         return cls(*map(range, shape))
 
     @property

@@ -36,7 +36,7 @@ class Hazards:
     def __init__(self) -> None:
         self._memories: dict[Hashable, tuple[list[int], list[tuple[_Use, ...]]]] = {}
 
-    def fork(self) -> "Hazards":
+    def fork(self) -> Hazards:
         other = Hazards()
         other._memories = {key: (at.copy(), uses.copy()) for key, (at, uses) in self._memories.items()}
         return other

@@ -26,7 +26,7 @@ class Homes:
     @classmethod
     def at_start(
         cls, graph: Graph, constants: Mapping[str, Home], offsets: Mapping[str, int] | None = None
-    ) -> "Homes":
+    ) -> Homes:
         homes, sizes = dict(constants), [0, 0]
         for name in (*graph.inputs, *graph.outputs):
             if len(sizes) < (SCRATCH_REGION + 2 if offsets else BASES):
@@ -45,7 +45,7 @@ class Homes:
     def __getitem__(self, name: str) -> Home:
         return self.fixed.get(name) or Home(SCRATCH_REGION, self.scratch[name].start)
 
-    def storing(self, names: Iterable[str], position: int) -> "Homes":
+    def storing(self, names: Iterable[str], position: int) -> Homes:
         """With room for these tensors, where others lay that no operator reads from `position` on."""
         live = {
             name: block for name, block in self.scratch.items() if self.last_read.get(name, 0) >= position

@@ -38,8 +38,8 @@ class Stage:
     make: Callable[[Task], Work]
     done: int = 0
     depth: int = 0  # changes of queue on the way to it
-    makers: list[tuple["Stage", int]] = field(default_factory=list)
-    readers: list[tuple["Stage", int]] = field(default_factory=list)
+    makers: list[tuple[Stage, int]] = field(default_factory=list)
+    readers: list[tuple[Stage, int]] = field(default_factory=list)
 
     @property
     def output(self) -> str | None:

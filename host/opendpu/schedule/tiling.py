@@ -123,7 +123,7 @@ def _input_slots(layer: Layer, shape: Shape, part: Shape) -> int:
 
 
 def _boxes(whole: Box, shape: Shape) -> Iterator[Box]:
-    return itertools.starmap(Box, itertools.product(*map(chunks, whole, shape)))
+    return itertools.starmap(Box, itertools.product(*map(chunks, whole, shape, strict=True)))
 
 
 def _halves(size: int, unit: int = 1) -> Iterator[int]:
@@ -182,7 +182,7 @@ def _box_cycles(layer: Layer, tensor: Tensor, shape: Shape) -> int:
 def _cycles(layers: Sequence[Layer], shape: Shape, part: Shape) -> float:
     layer = layers[0]
     counts = [ceil_div(whole, size) for whole, size in zip(layer.result.shape, shape, strict=True)]
-    parts = math.prod(map(ceil_div, layer.kernel.shape, part))
+    parts = math.prod(map(ceil_div, layer.kernel.shape, part, strict=True))
     boxes, cost = math.prod(counts), layer.cost(shape, part)
     load = sum(
         _box_cycles(layer, source, layer.read_shape(index, shape, part))

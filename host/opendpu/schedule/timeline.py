@@ -64,7 +64,7 @@ class Timeline:
         self._weights = self._urgent_bytes = 0.0
         self._store_duty = 2 * self._weight_rate / config.activation_row_bytes
 
-    def fork(self) -> "Timeline":
+    def fork(self) -> Timeline:
         other = copy.copy(self)
         for name in (
             "given",
@@ -90,7 +90,7 @@ class Timeline:
         return self._running[queue] is None and not self._pending[queue]
 
     def met(self, waits: tuple[int, ...]) -> bool:
-        return all(map(operator.ge, self.finished, waits))
+        return all(map(operator.ge, self.finished, waits, strict=True))
 
     def catch_up(self, queue: int) -> None:
         """Run until the queue has started all that it was given."""
@@ -235,7 +235,7 @@ class Timeline:
 
 
 def _meeting(banks: tuple[float, ...], others: tuple[float, ...]) -> float:
-    return sum(map(operator.mul, banks, others))
+    return sum(map(operator.mul, banks, others, strict=True))
 
 
 def _until(level: float, rate: float, *limits: float) -> float:

@@ -30,7 +30,7 @@ class WordBus(Config):
         """It is no configuration to build, so the limits on those do not apply."""
 
     @classmethod
-    def of(cls, config: Config) -> "WordBus":
+    def of(cls, config: Config) -> WordBus:
         changes: dict[str, Any] = {
             "axi_data_bits": 32,
             "axi_width_factor": config.port_data_bits // 32,

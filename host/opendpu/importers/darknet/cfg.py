@@ -3,13 +3,10 @@
 import re
 from collections.abc import Callable, Collection
 from pathlib import Path
-from typing import TypeVar
 
 from ... import limits
 from ...errors import InvalidError, NotSupportedError
 from ..description import read_description
-
-T = TypeVar("T")
 
 _ALIASES = {
     "network": "net",
@@ -74,7 +71,7 @@ class Section:
             if key not in self._read and key not in harmless:
                 raise NotSupportedError(f"the option {key}={values[0]} is not supported")
 
-    def _list(self, key: str, form: re.Pattern[str], parse: Callable[[str], T], what: str) -> list[T]:
+    def _list[T](self, key: str, form: re.Pattern[str], parse: Callable[[str], T], what: str) -> list[T]:
         items = [item.strip() for item in self.text(key).removesuffix(",").split(",")]
         if not all(map(form.fullmatch, items)):
             raise InvalidError(f"{key} is {self.text(key)!r}; it must be {what} with commas between them")

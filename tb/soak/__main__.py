@@ -2,32 +2,13 @@
 
 import argparse
 import sys
-import traceback
 from collections import Counter
 from concurrent.futures import ProcessPoolExecutor
 
 from opendpu import progress
 
-from .case import Case
+from .case import run
 from .networks import OPERATORS
-
-
-def run(seed):
-    """What a case covered, its operators on the device, and its error from onnxruntime; or None."""
-    try:
-        case = Case(seed)
-        error = case.check()
-    except Exception:
-        print(f"Seed {seed} fails:\n{traceback.format_exc()}", flush=True)
-        return None
-    covered = {
-        f"on {case.config_name}": 1,
-        "with stalls": int(case.stalls > 0),
-        "in float": int(not case.draft.quantized),
-        "nodes": len(case.draft.steps),
-        "nodes on the device": len(case.on_device),
-    }
-    return covered, case.on_device, error
 
 
 def main():

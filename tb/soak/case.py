@@ -2,6 +2,7 @@
 
 import functools
 import random
+import traceback
 
 import numpy as np
 
@@ -71,3 +72,21 @@ class Case:
         self.check_on("model")
         self.check_on("sim")
         return self.check_with_onnxruntime()
+
+
+def run(seed):
+    """What a case covered, its operators on the device, and its error from onnxruntime; or None."""
+    try:
+        case = Case(seed)
+        error = case.check()
+    except Exception:
+        print(f"Seed {seed} fails:\n{traceback.format_exc()}", flush=True)
+        return None
+    covered = {
+        f"on {case.config_name}": 1,
+        "with stalls": int(case.stalls > 0),
+        "in float": int(not case.draft.quantized),
+        "nodes": len(case.draft.steps),
+        "nodes on the device": len(case.on_device),
+    }
+    return covered, case.on_device, error

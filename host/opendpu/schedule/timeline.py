@@ -235,7 +235,7 @@ class Timeline:
 
 
 def _meeting(banks: tuple[float, ...], others: tuple[float, ...]) -> float:
-    return sum(map(operator.mul, banks, others, strict=True))
+    return sum(map(operator.mul, banks, others, strict=False))
 
 
 def _until(level: float, rate: float, *limits: float) -> float:

@@ -6,12 +6,14 @@ from pathlib import Path
 import flatbuffers
 import numpy as np
 import pytest
+import tflite
 from ai_edge_litert import schema_py_generated as schema
 
 from opendpu import InvalidError
 from opendpu.compiler import compile_model, load_network
 from opendpu.frontend import heads
 from opendpu.frontend.floats import FloatModel
+from opendpu.importers.tflite_file import enum_name
 from opendpu.importers.tflite_graph import CONVERTERS
 from opendpu.runtime import run_golden
 from tb.tflite_cases import SAME
@@ -71,6 +73,15 @@ def test_a_quantized_operator_is_within_a_step(name, dtype, saved):
 def test_uint8_weights_run_on_the_device(name, saved):
     pipeline = compile_model(saved(serialize([SAMPLES[name].operator("uint8")]))).pipeline
     assert pipeline.device_macs and not pipeline.cpu_ops
+
+
+@pytest.mark.parametrize(
+    "kind", ["ActivationFunctionType", "BuiltinOperator", "BuiltinOptions", "TensorType"]
+)
+def test_each_number_of_the_schema_has_its_own_name(kind):
+    enum = getattr(tflite, kind)
+    for name in (name for name in dir(enum) if name[0].isupper()):
+        assert enum_name(enum, getattr(enum, name)) == name
 
 
 def test_the_docs_name_every_operator():

@@ -110,7 +110,9 @@ def read(path: Path) -> Model:
 
 @functools.cache
 def enum_name(enum: type, value: int) -> str:
-    return next((name for name, member in vars(enum).items() if member == value), f"number {value}")
+    # Python gives every class a number of its own, `__firstlineno__`.
+    names = (name for name, member in vars(enum).items() if member == value and not name.startswith("__"))
+    return next(names, f"number {value}")
 
 
 def _vector(values: np.ndarray | int) -> np.ndarray:

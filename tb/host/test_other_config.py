@@ -80,5 +80,10 @@ def test_a_program_in_memory_is_to_be_saved_first(program):
 def test_settings_in_line_are_checked(program, command):
     program.save("net.dpu")
     assert "unknown setting 'lanes'" in command("compile net.dpu --config macs=32,lanes=4 -o new.dpu", 2)
+    for wrong in ("weight_bytes=64k", "ram_style=block", "cores"):
+        assert f"has '{wrong}'" in command(f"compile net.dpu --config macs=32,{wrong} -o new.dpu", 2)
+    Path("macs=32.toml").write_text("macs = 64\n")
+    command("compile net.dpu --config macs=32.toml -o new.dpu")
+    assert Program.load("new.dpu").config == Config.sized(64)
     command("compile net.dpu --config macs=64,cores=2 -o new.dpu")
     assert Program.load("new.dpu").config == Config.sized(64, cores=2)

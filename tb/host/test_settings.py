@@ -57,6 +57,12 @@ def test_the_command_line_wins(opendpu):
     assert "frame 2:" in opendpu("run 'my net/net.TOML' --no-json pictures")
 
 
+def test_a_configurations_own_settings_are_no_path(opendpu):
+    Path("my net/two.toml").write_text(SETTINGS.replace('preset = "m32"', 'config = "macs = 32, cores = 2"'))
+    opendpu("compile 'my net/two.toml'")
+    assert Program.load("my net/net.dpu").config == Config.sized(32, cores=2)
+
+
 @pytest.mark.parametrize(
     ("text", "message"),
     [

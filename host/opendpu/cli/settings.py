@@ -9,6 +9,7 @@ from typing import Any
 
 from .. import limits
 from ..errors import InvalidError
+from .target import is_settings
 
 Handler = Callable[[argparse.Namespace], None]
 TABLES = ("compile", "run", "detect")
@@ -112,15 +113,19 @@ def _texts(key: str, value: Any, folder: Path) -> Iterator[str]:
     if isinstance(value, dict):
         yield from (f"{name}={text}" for name, each in value.items() for text in _texts(key, each, folder))
     elif isinstance(value, str):
-        camera = key == "inputs" and value.startswith("camera:")
-        is_path = key in PATHS or value.lower().endswith(SOMETIMES_PATHS.get(key, ()))
-        yield str(folder / Path(value).expanduser()) if is_path and not camera else value
+        yield str(folder / Path(value).expanduser()) if _is_path(key, value) else value
     elif isinstance(value, list) and all(isinstance(each, str) for each in value):
         yield from (text for each in value for text in _texts(key, each, folder))
     elif key in PATHS:
         raise ValueError("it must be a path in quotes")
     else:
         yield ",".join(_numbers(value))
+
+
+def _is_path(key: str, text: str) -> bool:
+    if (key == "inputs" and text.startswith("camera:")) or (key == "config" and is_settings(text)):
+        return False
+    return key in PATHS or text.lower().endswith(SOMETIMES_PATHS.get(key, ()))
 
 
 def _numbers(value: Any) -> Iterator[str]:

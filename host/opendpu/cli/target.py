@@ -8,8 +8,10 @@ import re
 from opendpu_boards import board
 from opendpu_hdl.config import DEFAULT_OPTIONS, DEFAULT_PRESET, PRESETS, Config, VerilogOptions, load_file
 
+from ..errors import InvalidError
+
 _BOARD_HELP = f"{', '.join(board.NAMES)}, or a .py file"
-_SETTING = r"([a-z_]+)=(0|[1-9][0-9]{0,17}|true|false)"
+_SETTING = r"\s*(\w+)\s*=\s*(0|[1-9][0-9]{0,17}|true|false)\s*"
 _BOARD_SETTINGS = ("clock_mhz", "baud", "seed")
 
 
@@ -32,11 +34,22 @@ def target_config(arguments: argparse.Namespace) -> Config:
     return Config.preset(arguments.preset or DEFAULT_PRESET)
 
 
+def is_settings(text: str) -> bool:
+    """Whether the value of --config is no path."""
+    return bool(re.fullmatch(r"\s*\w+\s*=[^./]*", text))
+
+
 def read_config(text: str) -> tuple[Config, VerilogOptions]:
     """From a file, or from settings with commas between them."""
-    if not re.fullmatch(rf"{_SETTING}(,{_SETTING})*", text):
+    if not is_settings(text):
         return load_file(text)
-    settings = {key: json.loads(value) for key, value in re.findall(_SETTING, text)}
+    settings = {}
+    for part in text.split(","):
+        if not (found := re.fullmatch(_SETTING, part)):
+            raise InvalidError(
+                f"--config has {part!r}; it takes NAME=NUMBER, NAME=true or NAME=false, or else a file"
+            )
+        settings[found[1]] = json.loads(found[2])
     return Config.from_settings(settings), DEFAULT_OPTIONS
 
 

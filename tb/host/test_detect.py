@@ -128,7 +128,9 @@ def test_a_video(opendpu):
 
 
 class Camera:
-    """Stands in for OpenCV's. The user presses Ctrl-C during its third frame."""
+    """Stands in for OpenCV's. The user sends `ending` during its third frame."""
+
+    ending = signal.SIGINT
 
     def __init__(self, number):
         self.number, self.count = number, 0
@@ -136,7 +138,7 @@ class Camera:
     def read(self):
         self.count += 1
         if self.count == 3:
-            signal.raise_signal(signal.SIGINT)
+            signal.raise_signal(self.ending)
         return True, np.asarray(moving(self.count % 4))[..., ::-1].copy()
 
     def isOpened(self):
@@ -151,13 +153,16 @@ class Camera:
     release = set
 
 
-def test_ctrl_c_ends_a_camera_and_keeps_its_results(opendpu, monkeypatch, interruptible):
+@pytest.mark.parametrize("ending", [signal.SIGINT, signal.SIGTERM])
+def test_ctrl_c_ends_a_camera_and_keeps_its_results(ending, opendpu, monkeypatch, interruptible):
     with monkeypatch.context() as patch:
+        patch.setattr(Camera, "ending", ending)
         patch.setattr(cv2, "VideoCapture", Camera)
         assert "camera1, frame 1:\n  blue" in opendpu(f"{DETECT} camera:1 -o out")
         assert "camera 0 cannot be opened" in opendpu(f"{DETECT} camera:0", 2)
     assert len(video_frames("out/camera1.mp4")[0]) == len(COCO("out/detections.json").anns) == 2
     assert signal.getsignal(signal.SIGINT) is signal.default_int_handler
+    assert signal.getsignal(signal.SIGTERM) is signal.SIG_DFL
 
 
 @pytest.mark.skipif(not shutil.which("xvfb-run"), reason="xvfb-run, for a screen, is not installed")

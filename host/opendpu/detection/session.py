@@ -91,15 +91,14 @@ class Session:
 
 @contextlib.contextmanager
 def _interruption() -> Iterator[threading.Event]:
-    """Ctrl-C is how a camera ends, so the first one lets its results be written."""
+    """Ctrl-C or `kill` is how a camera ends, so the first one lets its results be written."""
     event = threading.Event()
+    with contextlib.ExitStack() as handlers:
 
-    def note(*details: object) -> None:
-        event.set()
-        signal.signal(signal.SIGINT, before)
+        def note(*details: object) -> None:
+            event.set()
+            handlers.close()
 
-    before = signal.signal(signal.SIGINT, note)
-    try:
+        for number in (signal.SIGINT, signal.SIGTERM):
+            handlers.callback(signal.signal, number, signal.signal(number, note))
         yield event
-    finally:
-        signal.signal(signal.SIGINT, before)

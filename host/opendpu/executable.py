@@ -10,6 +10,8 @@ from .graph import Tensor
 
 IMAGE_REGION = 0
 SCRATCH_REGION = 1
+# Offsets within a region have 32 bits.
+REGION_BYTES = 1 << 32
 # The image must start at a multiple of this. Other regions may start anywhere, but are faster so.
 ALIGNMENT_BYTES = 64
 

@@ -13,14 +13,12 @@ from . import graph as g
 from . import limits
 from .cpu_stages import ConcatStage, CpuStage
 from .errors import InvalidError
-from .executable import IMAGE_REGION, SCRATCH_REGION, Executable, KernelExecutable
+from .executable import IMAGE_REGION, REGION_BYTES, SCRATCH_REGION, Executable, KernelExecutable
 from .kernels.image import DATA_BASE, KernelImage
 from .pipeline import OPEN, DeviceStage, HostStage, Pipeline, Port, Stage
 from .steps import FLOATS, Form, form_after
 from .verify import check_code, require, verify
 
-# Offsets within a region have 32 bits.
-REGION_BYTES = 1 << 32
 # What onnxruntime or a host operator makes has no form until it has run.
 Forms = dict[str, Form | None]
 

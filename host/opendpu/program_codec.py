@@ -59,7 +59,7 @@ class Decoder:
         if hint in (str, int, float, bool):
             return _scalar(hint, node)
         origin, arguments = typing.get_origin(hint), typing.get_args(hint)
-        if origin in (types.UnionType, typing.Union):
+        if origin is typing.Union:
             (kind,) = set(arguments) - {types.NoneType}
             return None if node is None and types.NoneType in arguments else self.decode(kind, node)
         if origin is tuple:

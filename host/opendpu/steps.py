@@ -10,11 +10,11 @@ from typing import NamedTuple
 
 import numpy as np
 
+from .arguments import FLOAT32_MAX
 from .errors import InvalidError
 from .limits import TENSOR_AXES
 
 FLOATS = ("float16", "float32", "float64")
-_FLOAT32_MAX = float(np.finfo(np.float32).max)
 
 
 class Form(NamedTuple):
@@ -80,7 +80,7 @@ class Quantize(Step):
 
     def form(self, x: Form) -> Form | None:
         return (
-            Form(x.shape, "int8") if 0 < self.scale <= _FLOAT32_MAX and abs(self.zero_point) <= 128 else None
+            Form(x.shape, "int8") if 0 < self.scale <= FLOAT32_MAX and abs(self.zero_point) <= 128 else None
         )
 
 

@@ -7,6 +7,7 @@ import numpy as np
 
 from . import graph as g
 from . import limits
+from .arguments import FLOAT32_MAX
 from .errors import InvalidError
 from .kernels.image import HEADER, MOST_PRINTF_BYTES, SIGNATURE, KernelImage
 
@@ -154,7 +155,7 @@ def _kernel(graph: g.Graph, op: g.KernelOp) -> None:
     for operand in (*operands, op.result):
         limits.check_shape("an operand", operand.shape)
         require(min(operand.shape, default=0) >= 0, f"an operand has the shape {operand.shape}")
-        require(0 <= operand.scale <= float(np.finfo(np.float32).max), f"a scale is {operand.scale}")
+        require(0 <= operand.scale <= FLOAT32_MAX, f"a scale is {operand.scale}")
         _bytes("a zero point", operand.zero_point)
         if (values := operand.values) is not None:
             _array("a constant", values, np.int32 if values.dtype == np.int32 else np.float32, operand.shape)

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from opendpu import golden
-from opendpu.bench.networks import NETWORKS, STAGES
+from opendpu.bench.networks import STAGES
 from opendpu.bench.roofline import Roofline, roofline, useful_macs
 from opendpu.compiler import compile_model
 from opendpu.verify import verify
@@ -92,9 +92,9 @@ def test_activations_are_spread_and_follow_the_input(name):
 
 def test_the_roofline_is_the_slowest_resource():
     config = Config.sized(256, vector_lanes=32, output_lanes=8, axi_data_bits=64)
-    bound = roofline(NETWORKS["gemm-1x1000x1000"](), config)
+    bound = roofline(STAGES["gemm-1x1000x1000"][0](), config)
     assert bound == Roofline(array=3907, depthwise=0, output=125, memory=(1000 + 1000 * 1000 + 4000) // 8)
     assert (bound.cycles, bound.limit) == (bound.memory, "memory")
-    bound = roofline(NETWORKS["kws"](), config)
+    bound = roofline(STAGES["kws"][0](), config)
     assert (bound.depthwise, bound.output) == (4 * 125 * 64 * 9 // 32, 9 * 125 * 64 // 8 + 2)
     assert (bound.cycles, bound.limit) == ((125 * 64 * (40 + 4 * 64) + 64 * 12) // 256, "array")

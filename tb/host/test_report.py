@@ -11,7 +11,7 @@ from hypothesis import strategies as st
 from onnx import helper, numpy_helper
 from playwright.sync_api import sync_playwright
 
-from opendpu.bench.networks import NETWORKS
+from opendpu.bench.networks import STAGES
 from opendpu.cli import main
 from opendpu.memory_timing import MemoryTiming, with_memory
 from opendpu.report.chart import Axis
@@ -163,7 +163,7 @@ def test_a_sweep_plots_the_schedulers_estimates(tmp_path, visit, capsys):
         (256, kib, bandwidth / 4): with_memory(base, MemoryTiming(beat_cycles=4)),
         (256, kib, 32): Config.sized(256, axi_data_bits=256),
     }.items():
-        assert found[key] == schedule(NETWORKS[name](), config).estimated_cycles
+        assert found[key] == schedule(STAGES[name][0](), config).estimated_cycles
     assert all(point["roofline_cycles"] < point["estimated_cycles"] for point in points)
 
     page = visit(tmp_path / "sweep.html")

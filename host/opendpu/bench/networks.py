@@ -55,9 +55,3 @@ STAGES: dict[str, tuple[Build, ...]] = {
     "fastestdet": (detectors.fastestdet,),
     **{f"gemm-{m}x{n}x{k}": (partial(gemm, m, n, k),) for m, n, k in GEMM_SHAPES},
 }
-# Every graph by itself: "resnet18", but "googlenet.1" to "googlenet.3".
-NETWORKS: dict[str, Build] = {
-    name if len(stages) == 1 else f"{name}.{number}": build
-    for name, stages in STAGES.items()
-    for number, build in enumerate(stages, 1)
-}

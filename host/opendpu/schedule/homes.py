@@ -6,11 +6,9 @@ from collections.abc import Iterable, Mapping
 from opendpu_hdl.registers import BASES
 
 from ..errors import NotSupportedError
-from ..executable import ALIGNMENT_BYTES, SCRATCH_REGION
+from ..executable import ALIGNMENT_BYTES, REGION_BYTES, SCRATCH_REGION
 from ..graph import Graph
 from .geometry import Home, gaps, round_up
-
-REGION_BYTES = 1 << 32
 
 
 @dataclasses.dataclass(frozen=True)

@@ -7,7 +7,7 @@ from opendpu_hdl import isa
 from opendpu_hdl.config import Config
 
 from ..errors import NotSupportedError
-from ..executable import ALIGNMENT_BYTES, IMAGE_REGION
+from ..executable import ALIGNMENT_BYTES, IMAGE_REGION, REGION_BYTES
 from .assembler import ConstantLoad, Entry
 from .geometry import Home, round_up
 from .homes import Homes
@@ -43,7 +43,7 @@ def link(
     instructions = [each for entry in entries for each in _instructions(entry, pool, homes)]
     length = isa.WORD_BYTES * sum(isa.words(body.__class__, config) for body, _ in instructions)
     start, words = round_up(length, config.burst_bytes), []
-    if start + pool.nbytes > 1 << 32:
+    if start + pool.nbytes > REGION_BYTES:
         raise NotSupportedError(f"the program has {start + pool.nbytes:,} bytes; the limit is 4 GiB")
     for body, waits in instructions:
         if isinstance(body, isa.Load | isa.Weights) and body.span.base == IMAGE_REGION:

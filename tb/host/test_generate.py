@@ -122,6 +122,14 @@ def test_the_pages_and_the_header_say_where_further_cores_are(several):
     assert "#define OPENDPU_CORE_STRIDE 0x200u" in (several / "opendpu.h").read_text()
 
 
+def test_the_page_names_the_cluster_and_its_licence(tiny, clustered):
+    assert re.search(
+        r"workers = 1.*VexRiscv, whose MIT", (clustered / "integration.md").read_text(), re.DOTALL
+    )
+    assert "MIT License" in (clustered / "opendpu.v").read_text()
+    assert "VexRiscv" not in (tiny / "integration.md").read_text()
+
+
 def test_fusesoc_lints_the_core_and_gives_it_to_a_design_that_depends_on_it(tiny, tmp_path):
     (tmp_path / "soc.core").write_text(
         "CAPI=2:\nname: ::soc:1\nfilesets: {ip: {depend: ['opendpu:ip:opendpu']}}\n"

@@ -5,6 +5,11 @@ from opendpu_hdl.config import Config, VerilogOptions
 from opendpu_hdl.rtl import axi
 from opendpu_hdl.vivado import PORT
 
+_CLUSTER = """
+Each core has a cluster of RISC-V processors for C kernels: a master, and `workers = {workers}`. They use the
+same ports and address window as the array. They are VexRiscv, whose MIT licence is in `opendpu.v`.
+"""
+
 
 def generate(config: Config, options: VerilogOptions, verilog: str) -> str:
     declarations = PORT.finditer(verilog.partition("endmodule")[0])
@@ -12,12 +17,13 @@ def generate(config: Config, options: VerilogOptions, verilog: str) -> str:
         sorted(f"| `{p['name']}` | {p['direction']} | {int(p['top_bit'] or 0) + 1} |" for p in declarations)
     )
     cores = f"{config.cores} cores of " if config.cores > 1 else ""
+    cluster = _CLUSTER.format(workers=config.workers) if config.workers else ""
     return f"""\
 # Integrating OpenDPU
 
 `opendpu.v` has the module `opendpu`, with {cores}{config.macs} MACs. `opendpu.core` describes it to
 FuseSoC, and the attributes on its ports describe it to Vivado's IP Integrator.
-
+{cluster}
 ## Clock, reset and interrupt
 
 Both buses and all logic run on the rising edge of `aclk`. `aresetn` is synchronous and active low; hold

@@ -94,7 +94,8 @@ class ModelCluster:
         everyone = [_Processor(n) for n in range(workers + 1)]
         try:
             while True:
-                for processor in everyone:
+                # The master goes last, or it could end before the workers had cleared their records.
+                for processor in (*everyone[1:], everyone[MASTER]):
                     while processor.waiting is None:
                         self._advance(processor, workers, cycle_limit)
                 at_barrier = [each for each in everyone if each.waiting == Call.BARRIER]
@@ -134,9 +135,9 @@ class ModelCluster:
         word = int.from_bytes(instruction, "little")
         store, (call, _) = word & 0x7F == 0x23, divmod(address - CALL_ADDRESS, 4)
         if not 0 <= call < 1 << CALL_BITS:
-            raise KernelStop(
-                KernelFault.BAD_ADDRESS, processor.number, address & -(4 if store else LOAD_BYTES)
-            )
+            # A processor does not cache the upper half of its addresses.
+            nbytes = 4 if store or address >> 31 else LOAD_BYTES
+            raise KernelStop(KernelFault.BAD_ADDRESS, processor.number, address & -nbytes)
         value = processor.registers[word >> 20 & 31]
         if not store and (result := word >> 7 & 31):
             processor.registers[result] = processor.number | workers << 8

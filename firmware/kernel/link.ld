@@ -7,7 +7,13 @@ ENTRY(_start)
 
 SECTIONS {
     /* The processor fetches a little ahead, and must not take constants for jumps. */
-    .text : { KEEP(*(.header)) *(.text .text.*) LONG(0) LONG(0) LONG(0) LONG(0) } > CODE
+    .text : {
+        KEEP(*(.header))
+        opendpu_atomics = .;
+        *(.text.compiler_rt.atomics.*)
+        opendpu_atomics_end = .;
+        *(.text .text.*) LONG(0) LONG(0) LONG(0) LONG(0)
+    } > CODE
     .rodata : { *(.rodata .rodata.* .srodata .srodata.* .got .got.*) . = ALIGN(4); } > CODE
 
     .noinit (NOLOAD) : { KEEP(*(.noinit)) *(.noinit.*) } > DATA
@@ -24,3 +30,5 @@ SECTIONS {
     /DISCARD/ : { *(.eh_frame .eh_frame_hdr) }
 }
 ASSERT(SIZEOF(.unsupported) == 0, "a kernel can have neither constructors nor thread-local variables")
+ASSERT(opendpu_atomics == opendpu_atomics_end,
+       "a kernel has no atomic operations; give each worker its own variable, and combine those after a barrier()")

@@ -12,24 +12,27 @@ static inline unsigned opendpu_identity(void) {
     return identity;
 }
 
+/* An error names the line of such a call, so the compiler must neither merge it nor make it a jump. */
+#define OPENDPU_LOCATED __attribute__((nomerge, not_tail_called))
+
 /* From 0 to core_count() - 1 on a worker, and -1 on the master. */
 static inline int core_id(void) { return (int)(opendpu_identity() & 0xFF) - 1; }
 
 /* The number of workers. */
 static inline int core_count(void) { return (int)(opendpu_identity() >> 8); }
 
-/* Runs `function` on every worker, and returns when all have ended. The workers see all that was written
+/* Runs a function on every worker, and returns when all have ended. The workers see all that was written
  * before, and afterwards everyone sees what they wrote. Only the master may call it. */
-void parallel_start(void (*function)(void));
+OPENDPU_LOCATED void parallel_start(void (*)(void));
 
 /* Waits for all workers. Each then sees what the others wrote before it. On the master it does nothing. */
 void barrier(void);
 
 /* The host prints the text when the kernel has ended, also if it failed. */
-__attribute__((format(printf, 1, 2))) void printf(const char *format, ...);
+OPENDPU_LOCATED __attribute__((__format__(__printf__, 1, 2))) void printf(const char *, ...);
 
 /* Stops the kernel with an error that names the line. */
-__attribute__((noreturn)) void abort(void);
+OPENDPU_LOCATED _Noreturn void abort(void);
 
 /* A program for the array. Declare one as a global, and bind it at the launch. */
 typedef struct {
@@ -43,12 +46,12 @@ typedef struct {
 #define array_start(program, ...)                                     \
     opendpu_array_start(program, (const void *const[]){__VA_ARGS__}, \
                         sizeof((const void *const[]){__VA_ARGS__}) / sizeof(void *))
-void opendpu_array_start(const array_program *program, const void *const *tensors, unsigned count);
+OPENDPU_LOCATED void opendpu_array_start(const array_program *, const void *const *, unsigned);
 
 /* Returns when the array is idle. Everyone then sees its results. */
-void array_wait(void);
+OPENDPU_LOCATED void array_wait(void);
 
-/* These come with the compiler. Floats are computed in software. */
+/* The standard headers in libc/ have more. Floats are computed in software. */
 void *memcpy(void *, const void *, size_t), *memmove(void *, const void *, size_t), *memset(void *, int, size_t);
 int memcmp(const void *, const void *, size_t);
 float sqrtf(float), expf(float), exp2f(float), logf(float), log2f(float), sinf(float), cosf(float), tanf(float);

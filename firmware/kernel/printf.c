@@ -31,7 +31,7 @@ static bool is_among(char letter, const char *letters) {
 #define PUT_ARGUMENT(type) put(writer, &(type){va_arg(*arguments, type)}, sizeof(type))
 
 /* Records the arguments of the conversion after a '%', and gives its end. */
-static const char *put_conversion(struct writer *writer, const char *at, va_list *arguments) {
+static const char *put_conversion(struct writer *writer, const char *at, va_list *arguments, uintptr_t caller) {
     uint32_t precision = UINT32_MAX, longs = 0;
     for (bool dotted = false; is_among(*at, "-+ #0123456789.*hljzt"); at++) {
         if (*at == '.') {
@@ -46,7 +46,7 @@ static const char *put_conversion(struct writer *writer, const char *at, va_list
         }
         longs += (*at == 'l') + 2 * (*at == 'j');
     }
-    if (*at == 's') {
+    if (*at == 's' && !longs) {
         const char *text = va_arg(*arguments, const char *);
         put_string(writer, text ? text : "(null)", precision);
     } else if (is_among(*at, "fFeEgG")) {
@@ -55,6 +55,9 @@ static const char *put_conversion(struct writer *writer, const char *at, va_list
         PUT_ARGUMENT(uint64_t);
     } else if (is_among(*at, "diouxXcp")) {
         PUT_ARGUMENT(uint32_t);
+    } else if (*at && *at != '%') {
+        /* Its argument would be taken for the next conversion's. */
+        opendpu_trap(WRONG_CONVERSION, caller, (uint8_t)(*at == 's' ? 'l' : *at));
     }
     return *at ? at + 1 : at;
 }
@@ -66,7 +69,8 @@ void printf(const char *format, ...) {
     va_start(arguments, format);
     put(&writer, &record->phase, sizeof record->phase);
     put_string(&writer, format, UINT32_MAX);
-    while (*format) format = *format == '%' ? put_conversion(&writer, format + 1, &arguments) : format + 1;
+    while (*format)
+        format = *format == '%' ? put_conversion(&writer, format + 1, &arguments, CALLER) : format + 1;
     va_end(arguments);
     if (record->dropped_calls || writer.used > opendpu_launch.printf_bytes)
         record->dropped_calls++;

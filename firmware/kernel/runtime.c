@@ -7,15 +7,13 @@
 extern const uint32_t opendpu_initial_data[];
 extern uint32_t opendpu_data[], opendpu_bss[], opendpu_bss_end[];
 
-int main(void);
-__attribute__((noreturn)) void opendpu_trap(uint32_t cause, uintptr_t pc, uint32_t value);
+int main(int, char **);
 
 /* Both are set before they are read, and must outlast the setting up of the globals. */
 __attribute__((section(".noinit"))) struct record opendpu_records[33];
 __attribute__((section(".noinit.task"))) static void (*task)(void);
 
 #define CALLS ((volatile uint32_t *)CALL_ADDRESS)
-#define CALLER ((uintptr_t)__builtin_return_address(0) - 4)
 
 static void call(int which) {
     __asm__ volatile("" ::: "memory");
@@ -49,6 +47,17 @@ void barrier(void) {
 
 void abort(void) { opendpu_trap(ABORTED, CALLER, 0); }
 
+_Noreturn static void finish(void) {
+    call(CALL_ARRAY_WAIT);
+    for (;;) call(CALL_EXIT);
+}
+
+__attribute__((weak)) void exit(int status) {
+    if (status) opendpu_trap(EXITED, CALLER, (uint32_t)status);
+    require_master(CALLER);
+    finish();
+}
+
 void opendpu_array_start(const array_program *program, const void *const *tensors, unsigned count) {
     require_master(CALLER);
     if (count != program->tensor_count) opendpu_trap(WRONG_TENSORS, CALLER, program->tensor_count);
@@ -67,8 +76,9 @@ void array_wait(void) {
 
 static void set_up(size_t first, size_t end) {
     const size_t initialized = (size_t)(opendpu_bss - opendpu_data);
-    for (volatile uint32_t *data = opendpu_data; first < end; first++)
-        data[first] = first < initialized ? opendpu_initial_data[first] : 0;
+    const size_t middle = initialized < first ? first : initialized < end ? initialized : end;
+    if (first < middle) memcpy(opendpu_data + first, opendpu_initial_data + first, 4 * (middle - first));
+    if (middle < end) memset(opendpu_data + middle, 0, 4 * (end - middle));
 }
 
 static void set_up_share(void) {
@@ -87,9 +97,8 @@ static void run_master(void) {
         memcpy(next->global, next + 1, next->bytes);
         next = (const struct argument *)((const uint32_t *)(next + 1) + (next->bytes + 3) / 4);
     }
-    opendpu_records[0].status = main();
-    call(CALL_ARRAY_WAIT);
-    call(CALL_EXIT);
+    opendpu_records[0].status = main(1, (char *[]){"kernel", NULL});
+    finish();
 }
 
 __attribute__((noreturn)) static void run_worker(void) {

@@ -20,7 +20,9 @@
 #include "opendpu_kernel.h"
 
 /* The causes of a trap that RISC-V leaves to custom use. */
-enum { ABORTED = 24, NOT_THE_MASTER, WRONG_TENSORS };
+enum { ABORTED = 24, NOT_THE_MASTER, WRONG_TENSORS, EXITED, WRONG_CONVERSION };
+_Noreturn void opendpu_trap(uint32_t cause, uintptr_t pc, uint32_t value);
+#define CALLER ((uintptr_t)__builtin_return_address(0) - 4)
 
 /* Each processor keeps one, at the start of the data, for the host to read. */
 struct record {

@@ -10,6 +10,7 @@ import pytest
 import opendpu
 from opendpu import DeviceError, KernelError
 from opendpu.devices.mishaps import FOR_EVER, SLAVE_ERROR, Channel, Mishaps
+from opendpu.kernels import running
 from opendpu_hdl.registers import CLUSTER_REGISTERS, REGISTERS, Control, Fault, Status
 
 from .sources import HEADER, check_scatter, run
@@ -24,6 +25,13 @@ FAILURES = {
     "breakpoint": ("", '__asm__ volatile("ebreak")', ":4, the master met an illegal"),
     "counter": ("", '__asm__ volatile(".word 0xC0002073")', ":4, the master met an illegal"),
     "abort": ("", "abort()", r"at <source>:4, the master called abort\(\)"),
+    "one of two aborts": (
+        "if (*p) abort(); barrier(); if (p[1]) abort();",
+        "if (p[2]) abort(); p[1] = 1",
+        ":3, w",
+    ),
+    "exit": ("", "void exit(int); exit(-2)", r":4, the master called exit\(-2\)"),
+    "conversion": ("", 'printf("%Lf %s", 1.0L, "")', r":4, the master gave printf\(\) a conversion with 'L'"),
     "misaligned load": (
         "",
         "*p = *(volatile int *)(*p + (char *)p + 1)",
@@ -40,20 +48,22 @@ FAILURES = {
     "load outside": ("", "*p = p[1 << 22]", "the master reached 0x31.*outside the window"),
     "store outside": ("if (core_id() == 3) p[1 << 22] = 1;", "", "worker 3 reached 0x31.*outside the window"),
     "high address": ("", "*(volatile int *)0x90000004 = 1", "reached 0x90000004, which is outside"),
+    "high load": ("", "*p = *(volatile int *)0x90000004", "reached 0x90000004, which is outside"),
     "constant": ("", "*(volatile int *)&constant = 2", "read-only"),
     "stack": (
         "if (!core_id()) { volatile char big[70000]; big[*p] = 1; }",
         "",
         "worker 0 .* below its stack",
     ),
+    "frame as large as the gap between stacks": (
+        "if (core_id() == 1) { volatile char big[1 << 22]; big[*p] = 1; }",
+        "",
+        "worker [0-3] .* below its stack",
+    ),
     "endless": ('while (core_id() == 1) __asm__ volatile("");', "", "still running after 30,000 cycles"),
     "endless stores": ("for (;;) ++*(volatile int *)p;", "", "still running after 30,000 cycles"),
     "barrier": ("if (core_id()) barrier();", "", r"some workers wait in barrier\(\)"),
-    "nested": (
-        "if (core_id() == 1) { parallel_start(work); *p = 1; }",
-        "",
-        ":3, worker 1 .* only the master",
-    ),
+    "nested": ("if (core_id() == 1) parallel_start(work);", "", ":3, worker 1 .* only the master"),
     "status": ("", "if (p) return 3", r"main\(\) returned 3"),
     "tensors": ("", "array_start(&product, p, p)", ":4, .* number of pointers; the program takes 3"),
     "array": ("", "array_start(&product, p, p, p + (1 << 22))", "on the array, .* OUTSIDE_WINDOW .* STORE"),
@@ -74,6 +84,19 @@ def test_a_failure_is_named(ctx, name, capsys):
     assert failure.value.output == capsys.readouterr().out == "so far|"
     assert_it_works(ctx)
     assert ctx.used_bytes == 0
+
+
+def test_each_assertion_has_its_line(model):
+    source = "#include <assert.h>\nint n;\nint main(void) {\nassert(n != 4);\nassert(n % 2 == 0);\n}"
+    for n, text in ((4, "n != 4"), (5, "n % 2 == 0")):
+        with pytest.raises(KernelError, match=f"<source>:{n}, the master") as failure:
+            model.create_program(source).launch(n=n).wait()
+        assert failure.value.output == f"assertion failed: {text}\n"
+
+
+def test_setting_up_the_globals_counts_towards_the_default_limit(model, monkeypatch):
+    monkeypatch.setattr(running, "SIMULATED_CYCLES", running.FEWEST_CYCLES)
+    assert run(model, 'int large[100000]; int main(void) { printf("%d", large[99999]); }').output == "0"
 
 
 def test_an_endless_loop_ends_by_default(model):

@@ -108,6 +108,15 @@ def test_a_file_as_users_save_it_and_its_header(model, tmp_path):
         assert program.launch().output == f"{value} a; $(b) é"
 
 
+def test_defines_reach_the_kernel_alone(model):
+    defines = {"n": np.int64(3), "count": np.float32(0.5), "task": np.True_}
+    source = 'int main(void) { printf("%d %g %d", n, count, task); }'
+    assert run(model, source, {"defines": defines}).output == "3 0.5 1"
+    for wrong in ({"a b": 1}, {"a": None}, {"a": "1\0"}, {"a": "1\n2"}):
+        with pytest.raises(InvalidError, match="the define"):
+            model.create_program(source, defines=wrong)
+
+
 def test_a_second_build_compiles_nothing(model, monkeypatch, capfd):
     source = f"int main(void) {{ return {random.SystemRandom().getrandbits(30)} < 0; }}"
     monkeypatch.setenv("ZIG_VERBOSE_CC", "1")
@@ -124,6 +133,9 @@ def test_a_second_build_compiles_nothing(model, monkeypatch, capfd):
         ("int other(void) { return 0; }", "undefined symbol: main"),
         (HEADER + 'int main(void) { printf("%d", 1.5); }', "<source>:2:.*format specifies type 'int'"),
         ("_Thread_local int t; int main(void) { return t; }", "thread-local"),
+        ("int n; int main(void) { __sync_fetch_and_add(&n, 1); }", "no atomic operations"),
+        ("_Atomic int n; int main(void) { n++; }", "no atomic operations"),
+        ("#include <stdlib.h>\nint main(void) { return !malloc(4); }", "<source>:2:.*no heap"),
         ("nowhere.c", "'nowhere.c' cannot be read: No such file"),
         (b"int main(void) {}", "not a valid ELF"),
         (Path(sys.executable).resolve(), "not RV32IM"),
@@ -235,6 +247,17 @@ def test_text_comes_in_the_same_order_on_every_device(ctx, capsys):
     """
     turn = "a0 a1 a2 a3 b1 b3 "
     assert run(ctx, source).output == capsys.readouterr().out == f"[-1 {turn}| {turn}]"
+
+
+def test_what_is_not_finite_is_padded_with_spaces(model):
+    assert run(model, 'float zero; int main(void) { printf("%06f", -1 / zero); }').output == "  -inf"
+
+
+def test_workers_that_never_start_print_nothing_of_an_earlier_launch(ctx):
+    source = """int go; static void talk(void) { printf("w"); }
+    int main(void) { if (go) parallel_start(talk); printf("m"); }"""
+    program = ctx.create_program(HEADER + source)
+    assert [program.launch(go=go).output for go in (1, 0)] == ["wwwwm", "m"]
 
 
 def test_text_that_finds_no_room_is_counted(model):

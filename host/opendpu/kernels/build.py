@@ -6,7 +6,9 @@ import sys
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 
-from opendpu_boards.guard import workshop
+import numpy as np
+
+from opendpu_boards.guard import Workshop, workshop
 
 from .. import extras, limits
 from ..errors import InvalidError
@@ -17,21 +19,14 @@ RUNTIME = _PACKAGED if _PACKAGED.is_dir() else Path(__file__).parents[3] / "firm
 ELF_MAGIC = b"\x7fELF"
 # What messages call a source that is given as a string.
 STRING_NAME = "<source>"
+TARGET = ("-target", "riscv32-freestanding-none", "-mcpu=generic_rv32+m")
 # Hosted, because only there does main() return 0 at its closing brace. Link-time optimization would fold
-# the globals that a launch binds.
+# the globals that a launch binds. A large frame must touch each page, or it could skip to another's stack.
 OPTIONS = (
-    *(
-        "-target",
-        "riscv32-freestanding-none",
-        "-mcpu=generic_rv32+m",
-        "-O2",
-        "-g",
-        "-fno-lto",
-        "-fno-data-sections",
-        "-fomit-frame-pointer",
-    ),
-    *("-fhosted", "-fno-builtin-printf", "-fno-math-errno", "-Wall", "-Werror=format", "-Werror=return-type"),
-    "-Wno-incompatible-library-redeclaration",
+    *("-O2", "-g", "-UNDEBUG", "-fno-lto", "-fno-data-sections", "-fomit-frame-pointer"),
+    *("-fhosted", "-fno-builtin-printf", "-fno-math-errno", "-Xclang", "-fstack-clash-protection"),
+    *("-Wall", "-Werror=format", "-Werror=return-type", "-Wno-format-security", "-Wno-format-zero-length"),
+    *("-Wno-incompatible-library-redeclaration", "-Wno-main-return-type"),
 )
 
 Source = str | Path | bytes
@@ -81,32 +76,66 @@ def _saved(text: str) -> Path:
     def fill(folder: Path) -> None:
         (folder / "kernel.c").write_bytes(content)
 
-    return cache.ensure_entry(f"kernels/{hashlib.sha256(content).hexdigest()[:20]}", fill) / "kernel.c"
+    return cache.ensure_entry(_entry(content), fill) / "kernel.c"
 
 
 def compiled(paths: Sequence[Path], defines: Defines, headers: Sequence[Path]) -> bytes:
-    with extras.needed("firmware"):
-        import ziglang
-    for name, value in defines.items():
-        if not re.fullmatch(r"[A-Za-z_]\w*", str(name), re.ASCII) or not isinstance(value, int | float | str):
-            raise InvalidError(
-                f"the define {name!r} is {value!r}; it must be a C name, with a number or text"
-            )
+    macros, runtime = [_macro(*each) for each in defines.items()], _runtime()
     with workshop() as work:
         elf = work.folder / "kernel.elf"
-        command: list[str | Path] = [
-            *(Path(ziglang.__path__[0]) / "zig", "cc", *OPTIONS, "-I", RUNTIME, "-T", RUNTIME / "link.ld"),
-            *sorted(RUNTIME.glob("*.[cS]")),
-            *(word for each in headers for word in ("-iquote", each)),
-            *("-o", elf, "-x", "c"),
-            *paths,
-            *(
-                f"-D{name}={int(value) if value is True or value is False else value}"
-                for name, value in defines.items()
-            ),
-        ]
-        result = work.run(command, cwd=RUNTIME, capture_output=True, text=True, errors="replace")
-        if result.returncode:
-            raise InvalidError(f"the kernel does not compile:\n{result.stderr.strip()}")
-        sys.stderr.write(result.stderr)
+        includes = [f"-I{RUNTIME}", f"-I{RUNTIME / 'libc'}", *(f"-iquote{each}" for each in headers)]
+        linking = [f"-T{RUNTIME / 'link.ld'}", str(runtime), "-o", str(elf)]
+        _zig(work, "cc", *TARGET, *OPTIONS, *macros, *includes, *linking, "-x", "c", *paths)
         return elf.read_bytes()
+
+
+def _macro(name: str, value: object) -> str:
+    text = str(int(value) if isinstance(value, bool | np.bool_) else value)
+    if not (
+        re.fullmatch(r"[A-Za-z_]\w*", str(name), re.ASCII)
+        and isinstance(value, int | float | str | np.integer | np.floating | np.bool_)
+        and not re.search(r"[\0\r\n]", text)
+    ):
+        raise InvalidError(
+            f"the define {name!r} is {value!r}; it must be a C name, with a number or a line of text"
+        )
+    return f"-D{name}={text}"
+
+
+def _runtime() -> Path:
+    """The start-up code and the library. They are built apart, so that a kernel's defines miss them."""
+    from .. import cache
+
+    files = sorted([*RUNTIME.glob("*.[chS]"), *RUNTIME.glob("libc/*.*")])
+    command = (
+        *("build-lib", *TARGET, "-OReleaseFast", "-fno-lto", "-ffunction-sections", "-fomit-frame-pointer"),
+        *("-cflags", *OPTIONS, "--"),
+    )
+    # The compiler's size stands for its version.
+    key = repr((command, _compiler().stat().st_size, [each.read_bytes() for each in files]))
+
+    def fill(folder: Path) -> None:
+        with workshop() as work:
+            sources = (each for each in files if each.suffix != ".h")
+            _zig(work, *command, *sources, f"-femit-bin={folder / 'runtime.a'}")
+
+    return cache.ensure_entry(_entry(key.encode()), fill) / "runtime.a"
+
+
+def _entry(key: bytes) -> str:
+    return f"kernels/{hashlib.sha256(key).hexdigest()[:20]}"
+
+
+def _compiler() -> Path:
+    with extras.needed("firmware"):
+        import ziglang
+    return Path(ziglang.__path__[0]) / "zig"
+
+
+def _zig(work: Workshop, *arguments: str | Path) -> None:
+    result = work.run(
+        [_compiler(), *arguments], cwd=RUNTIME, capture_output=True, text=True, errors="replace"
+    )
+    if result.returncode:
+        raise InvalidError(f"the kernel does not compile:\n{result.stderr.strip()}")
+    sys.stderr.write(result.stderr)

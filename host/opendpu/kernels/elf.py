@@ -55,6 +55,7 @@ class Elf:
             self._file = ELFFile(io.BytesIO(content))
             self.image = self._image()
             dies = [die for unit in self._units() for die in unit.get_top_DIE().iter_children()]
+            dies = [die for die in dies if not _value(die, "declaration")]
             # A global goes before another file's static of the same name.
             declared = {
                 _name(die): die for die in sorted(dies, key=lambda die: bool(_value(die, "external")))

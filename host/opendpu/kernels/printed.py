@@ -1,6 +1,7 @@
 """Makes the text of a kernel's `printf` calls from what firmware/kernel/printf.c recorded."""
 
 import io
+import math
 import re
 import struct
 from collections.abc import Iterator, Sequence
@@ -33,7 +34,8 @@ def _converted(
     )
     flags += b"-" * (columns < 0)
     columns, digits = min(abs(columns), WIDEST), min(digits, WIDEST)
-    form = b"%" + flags + (b"%d" % columns if columns else b"")
+    wide = b"%d" % columns if columns else b""
+    form = b"%" + flags + wide
     exact = b".%d" % digits if digits >= 0 else b""
     if letter == b"s":
         return (form + b"b") % _string(log)
@@ -42,7 +44,11 @@ def _converted(
     if letter == b"p":
         return (form + b"b") % (b"%#x" % _number(log, 4))
     if letter and letter in b"fFeEgG":
-        return (form + exact + letter) % struct.unpack("<d", log.read(8).ljust(8, b"\0"))
+        (value,) = struct.unpack("<d", log.read(8).ljust(8, b"\0"))
+        # C pads inf and nan with spaces.
+        return (
+            b"%" + (flags if math.isfinite(value) else flags.replace(b"0", b"")) + wide + exact + letter
+        ) % value
     if letter and letter in b"diouxX":
         return _integer(
             _number(log, 8 if _BITS.get(size) == 64 else 4),

@@ -141,9 +141,8 @@ class KernelProgram:
                 self._driver, self._elf, lambda nbytes, content: self._place(stack, nbytes, content)
             )
             self._write_arguments(binder.bind({**(arguments or {}), **named}))
-            start = KernelStart(
-                self.workers, self._timeout or default_cycles(self._driver, binder.bound_bytes)
-            )
+            nbytes = binder.bound_bytes + self._image.logs_offset
+            start = KernelStart(self.workers, self._timeout or default_cycles(self._driver, nbytes))
             self._placed.close()  # of a launch that was stopped before it began
             self._placed = stack.pop_all()
             bases = {base: buffer.address for base, buffer in self._buffers.items()} | binder.pointers.bases

@@ -23,6 +23,8 @@ _CAUSES = {
     24: "called abort()",
     25: "made a call that only the master may make",
     26: "gave array_start() the wrong number of pointers; the program takes {value}, or 0 if it is not bound",
+    27: "called exit({signed})",
+    28: "gave printf() a conversion with {letter!r}, which it lacks",
 }
 # A simulator takes about a minute for this, and a little more is allowed for each byte that is bound.
 SIMULATED_CYCLES = 10_000_000
@@ -98,7 +100,8 @@ def _reason(
     match ending.fault:
         case KernelFault.TRAP:
             cause, pc, value = records[["cause", "pc", "value"]][ending.processor].tolist()
-            return f"at {place(pc)}, {who} {_CAUSES.get(cause, f'took trap {cause}').format(value=value)}"
+            forms = {"value": value, "signed": value - (value >> 31 << 32), "letter": chr(value & 0xFF)}
+            return f"at {place(pc)}, {who} {_CAUSES.get(cause, f'took trap {cause}').format(**forms)}"
         case KernelFault.BAD_ADDRESS:
             return f"{who} reached {ending.address:#010x}, {_whereabouts(ending.address, ending.processor)}"
         case KernelFault.DEADLOCK:

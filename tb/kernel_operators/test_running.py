@@ -2,6 +2,7 @@
 
 import dataclasses
 import gc
+import subprocess
 import weakref
 from concurrent.futures import ThreadPoolExecutor
 
@@ -14,9 +15,11 @@ from opendpu.devices.model import ModelDevice
 from opendpu.program import Program
 from opendpu.runtime import run_golden
 from opendpu_boards import board
+from opendpu_hdl import header
 from opendpu_hdl.registers import ALL_REGISTERS, Control
 from tb.boards.conftest import connect
 from tb.compiled import assert_golden
+from tb.firmware import native
 from tb.firmware.test_export import in_c
 
 from .models import CLUSTER, OPERATORS, first_frame
@@ -129,6 +132,14 @@ def test_exported_c_runs_it(normalized, tmp_path):
     program, inputs = normalized
     (results,) = in_c(program, zip(inputs["x"]), tmp_path, nbytes=1 << 20)
     np.testing.assert_array_equal(results, run_golden(program.pipeline, inputs)["y"])
+
+
+def test_exported_c_does_not_build_with_the_header_of_an_ip_without_workers(normalized, tmp_path, capfd):
+    sources = native.export(normalized[0], tmp_path)
+    (tmp_path / "opendpu.h").write_text(header.generate(dataclasses.replace(CLUSTER, workers=0)))
+    with pytest.raises(subprocess.CalledProcessError):
+        native.build(sources)
+    assert "an IP with no workers" in capfd.readouterr().err
 
 
 @pytest.mark.slow

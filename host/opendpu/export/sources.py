@@ -72,6 +72,9 @@ def program_source(program: Program, name: str, transfers: Transfers) -> str:
         **launch,
     }
     sections = [BANNER, f'#include "{name}_program.h"']
+    if launch:
+        # Each export into a folder writes that header anew.
+        sections.append('#ifndef OPENDPU_REG_LAUNCH\n#error "opendpu.h is of an IP with no workers"\n#endif')
     for key, (kind, items) in lists.items():
         fields |= {f"{key}_count": len(items), f"{key}s": f"{key}s" if items else "NULL"}
         sections += [f"static const opendpu_{kind} {key}s[] = {_block(items)};"] if items else []

@@ -1,4 +1,4 @@
-PYTHON ?= python3
+PYTHON ?= python$(shell cat .python-version)
 BIN := .venv/bin
 BOARDS = $(shell $(BIN)/python -c 'from opendpu_boards.board import NAMES; print(*NAMES)')
 FOR_TESTS := $(addprefix .venv/extras/,demo test boards firmware cosim formal) tools
@@ -58,6 +58,5 @@ tools: .venv/extras/demo
 	@touch $@
 
 .venv/extras:
-	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 14) and "OpenDPU needs Python 3.14 or newer; name one with make PYTHON=...")'
-	$(PYTHON) -m venv .venv
+	$(PYTHON) -m venv .venv || { echo "OpenDPU needs Python $$(cat .python-version); name it with make PYTHON=..." >&2; exit 1; }
 	@mkdir $@

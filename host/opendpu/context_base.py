@@ -1,7 +1,6 @@
 """The part of a context that opens its device, loads programs and closes."""
 
 import contextlib
-import threading
 import weakref
 from collections.abc import Sequence
 from pathlib import Path
@@ -16,6 +15,7 @@ from .errors import DeviceError, InvalidError
 from .executable import Executable
 from .job import Job
 from .memory import Memory
+from .waiting import Lock
 from .workspaces import memory_needed
 
 if TYPE_CHECKING:
@@ -33,7 +33,7 @@ class ContextBase:
         self._config: Config | None = None
         self._closed = False
         self._name = device if isinstance(device, str) else type(device).__name__
-        self._opening = threading.Lock()
+        self._opening = Lock()
         # A program with frames in its queue is kept alive by those.
         self._programs: weakref.WeakSet[LoadedProgram | KernelProgram] = weakref.WeakSet()
         if isinstance(device, str):

@@ -1,7 +1,6 @@
 """What the driver needs of a device. All above this is the same for every device."""
 
 import functools
-import threading
 import types
 from collections.abc import Callable
 from typing import Any, Protocol, cast, runtime_checkable
@@ -9,6 +8,7 @@ from typing import Any, Protocol, cast, runtime_checkable
 from opendpu_hdl.registers import ADDRESS_BITS
 
 from .errors import InvalidError
+from .waiting import Lock
 
 
 class Device(Protocol):
@@ -58,7 +58,7 @@ def shareable(device: Device) -> Device:
     """The device, for any number of threads at once."""
     if getattr(device, "thread_safe", False):
         return device
-    lock = threading.RLock()
+    lock = Lock()
 
     def alone(name: str, *arguments: Any) -> Any:
         with lock:

@@ -1,7 +1,6 @@
 """Runs jobs on the cores of any device, through its registers."""
 
 import dataclasses
-import threading
 import time
 from collections.abc import Sequence
 from typing import NamedTuple
@@ -16,6 +15,7 @@ from .errors import DeviceError, InvalidError
 from .monitor import Monitor, MonitoredMemory
 from .register_access import Registers
 from .turns import Turns
+from .waiting import Lock
 from .workspaces import Workspaces
 
 RESET_SECONDS = 10
@@ -67,7 +67,7 @@ class Driver:
 
     def __init__(self, device: Device, name: str) -> None:
         self._stopping: set[int] = set()
-        self._stopping_lock = threading.RLock()
+        self._stopping_lock = Lock()
         self.device, threadsafe = device, shareable(device)
         self.shared = guarding_writes(threadsafe, self._await_stopped)
         self.config = _read_config(Registers(device))

@@ -1,8 +1,6 @@
 """Buffers in a device's memory, and copies to, from and between them."""
 
 import math
-import threading
-from contextlib import AbstractContextManager
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -14,6 +12,7 @@ from .allocator import Allocator
 from .arguments import whole
 from .device import Device, Remote
 from .errors import InvalidError
+from .waiting import Lock
 
 HostData = np.ndarray | bytes | bytearray | memoryview
 # Copies pass through `bytes` in pieces that stay in the processor's cache.
@@ -37,7 +36,7 @@ class Buffer:
     nbytes: int
     owner: Memory = field(repr=False)
     base: Buffer | None = field(default=None, repr=False)
-    writing: AbstractContextManager[bool] = field(default_factory=threading.RLock, repr=False)
+    writing: Lock = field(default_factory=Lock, repr=False)
 
     def view(self, offset: int, nbytes: int | None = None) -> Buffer:
         """The bytes from `offset` on, by default all the rest, as a buffer that lives as long as this one."""
@@ -59,7 +58,7 @@ class Memory:
     def __init__(self, device: Device) -> None:
         self._device = device
         self._remote = device if isinstance(device, Remote) else None
-        self._lock = threading.RLock()
+        self._lock = Lock()
         self._live: set[Buffer] = set()
         # Over a link, what the host last knew of the buffers that it has written to.
         self._known: dict[Buffer, np.ndarray] = {}

@@ -1,7 +1,6 @@
 """Reads pictures and turns them into a model's input."""
 
 import struct
-import threading
 import warnings
 from pathlib import Path
 from typing import BinaryIO
@@ -13,6 +12,7 @@ from . import limits
 from .errors import InvalidError
 from .pipeline import PictureInput, Preprocessing
 from .steps import apply
+from .waiting import Lock
 
 SUFFIXES = (
     *(".avif", ".bmp", ".gif", ".jfif", ".jpe", ".jpeg", ".jpg", ".pbm"),
@@ -20,7 +20,7 @@ SUFFIXES = (
 )
 LETTERBOX_GREY = 128
 # All threads share the warnings' filters.
-_OPENING = threading.Lock()
+_OPENING = Lock()
 
 
 def in_folder(folder: Path) -> list[Path]:

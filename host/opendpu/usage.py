@@ -1,10 +1,10 @@
 """What a run of frames has cost."""
 
-import threading
 from collections.abc import Sequence
 from dataclasses import dataclass
 
 from .driver import Outcome
+from .waiting import Lock
 
 
 @dataclass(frozen=True)
@@ -26,7 +26,7 @@ class Tally:
 
     def __init__(self) -> None:
         self.usage = Usage()
-        self._lock = threading.Lock()
+        self._lock = Lock()
         self._spans: dict[int, tuple[int, int]] = {}
 
     def add_frame(self, device: int, outcomes: Sequence[Outcome]) -> None:

@@ -25,16 +25,32 @@ def unwinding[**P, T](function: Callable[P, T]) -> Callable[P, T]:
     return unwound
 
 
-class Condition(threading.Condition):
-    """The standard one takes and drops its lock within Python functions, where Ctrl-C can come between."""
+class Lock:
+    """Reentrant, and for `with` only.
+
+    Python 3.14 handles a signal between a built-in `__enter__` and its block, which leaves a standard lock
+    held. It handles none as a Python function returns, but does as one begins.
+    """
 
     def __init__(self) -> None:
         self._own: Any = threading.RLock()
-        super().__init__(self._own)
 
-    # `with` then calls the lock's own methods.
-    __enter__: Any = property(lambda self: self._own.__enter__)
+    def __enter__(self) -> None:
+        taken: list[bool] = []
+        try:
+            taken.extend(map(self._own.acquire, [True]))  # one step, so that the list tells the truth
+        except BaseException:
+            if taken:
+                self._own.release()
+            raise
+
     __exit__: Any = property(lambda self: self._own.__exit__)
+
+
+class Condition(Lock, threading.Condition):  # type: ignore[misc]
+    def __init__(self) -> None:
+        Lock.__init__(self)
+        threading.Condition.__init__(self, self._own)
 
     def wait(self, timeout: float | None = None) -> bool:
         try:

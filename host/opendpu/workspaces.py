@@ -1,13 +1,13 @@
 """The memory that a job needs only while it runs: scratch, inputs and outputs."""
 
 import contextlib
-import threading
 from collections.abc import Iterator, Sequence
 
 from .allocator import footprint
 from .errors import DeviceError
 from .executable import IMAGE_REGION, Executable
 from .memory import Buffer, Memory
+from .waiting import Lock
 
 
 class Workspaces:
@@ -15,7 +15,7 @@ class Workspaces:
 
     def __init__(self, memory: Memory, cores: int) -> None:
         self._memory, self._cores = memory, range(cores)
-        self._lock = threading.Lock()
+        self._lock = Lock()
         self._needs: dict[object, int] = {}
         self._buffers: dict[int, Buffer] = {}
         self._in_use: set[int] = set()

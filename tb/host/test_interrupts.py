@@ -11,7 +11,7 @@ from random import Random
 import numpy as np
 import pytest
 
-from opendpu import Context
+from opendpu import Context, waiting
 from opendpu.devices import dma_buffer
 from opendpu.devices.linux import LinuxDevice
 from opendpu.devices.model import ModelDevice
@@ -98,12 +98,35 @@ def test_ctrl_c_at_any_step_of_a_copy_leaves_no_dirty_line(tmp_path, monkeypatch
     with contextlib.closing(LinuxDevice(str(stand_in.uio), tmp_path / "sys")) as device:
 
         def check():
+            device.read_memory(device.memory_start + 4096, 1)  # it would wait for a lock that was kept
             assert stand_in.buffer.read_bytes() == stand_in.ip.read_memory(device.memory_start, 8192)
 
         def work():
             device.write_memory(device.memory_start, random.randbytes(100))
 
         interrupt(work, check, [dma_buffer, contextlib], 10**6)
+
+
+@pytest.mark.parametrize("kind", [waiting.Lock, waiting.Condition])
+def test_a_real_signal_leaves_no_lock_held(kind):
+    """A profiler changes how Python runs `with`, so here a timer sends the signal."""
+    lock, random = kind(), Random(0)
+    inherited = signal.signal(signal.SIGALRM, signal.default_int_handler)
+    try:
+        for _ in range(300):
+            with contextlib.suppress(KeyboardInterrupt):
+                signal.setitimer(signal.ITIMER_REAL, random.uniform(1e-4, 3e-4))
+                while True:
+                    with lock:
+                        pass
+    finally:
+        signal.signal(signal.SIGALRM, inherited)
+
+    def take():
+        with lock:
+            pass
+
+    on_another_thread(take)
 
 
 class Bus:

@@ -3,13 +3,13 @@
 import contextlib
 import mmap
 import os
-import threading
 from collections.abc import Callable
 from pathlib import Path
 
 from opendpu_hdl.registers import PAGE_BYTES
 
 from ..errors import DeviceError
+from ..waiting import Lock
 from .kernel_files import attributes, number, open_alone, open_file
 from .window import offset_of
 
@@ -31,7 +31,7 @@ class DmaBuffer:
         self.address, self.nbytes = number(folder / "phys_addr"), number(folder / "size") & -PAGE_BYTES
         if not self.nbytes:
             raise DeviceError(f"{path} has under {PAGE_BYTES:,} bytes; raise `size` in the device tree")
-        self._lock = threading.Lock()  # there is one set of controls
+        self._lock = Lock()  # there is one set of controls
         self._controls = {name: open_file(stack, folder / name, os.O_WRONLY, _REMEDY) for name in _CONTROLS}
         self._mapping = stack.enter_context(mmap.mmap(descriptor, self.nbytes))
         # An earlier user may have left dirty lines, which could be evicted onto the IP's results.

@@ -3,7 +3,6 @@
 import contextlib
 import functools
 import math
-import threading
 from collections import Counter
 from dataclasses import dataclass
 
@@ -24,6 +23,7 @@ from opendpu_hdl.registers import (
 )
 
 from ..errors import DeviceError, InvalidError
+from ..waiting import Lock
 from .hosted_memory import DEFAULT_MEMORY_BYTES, HostedMemory
 from .machine import Machine
 
@@ -87,7 +87,7 @@ class ModelDevice(HostedMemory):
     def __init__(self, config: Config, memory_bytes: int = DEFAULT_MEMORY_BYTES) -> None:
         super().__init__(config, memory_bytes)
         self._config, self._machine = config, Machine(config)
-        self._lock = threading.Lock()
+        self._lock = Lock()
         self._banks: list[Counter[int]] = [Counter() for _ in range(config.cores)]
         self._writable = {
             register.offset + 4 * n

@@ -3,7 +3,6 @@
 import contextlib
 import errno
 import functools
-import threading
 import time
 from collections.abc import Iterator
 
@@ -17,6 +16,7 @@ from ..arguments import whole
 from ..device import check_register
 from ..errors import DeviceError, InvalidError
 from ..register_access import count_cores, joint_status
+from ..waiting import Lock
 from .link import Link, LinkTimeoutError
 from .window import offset_of
 
@@ -50,7 +50,7 @@ class SerialDevice:
         if at and not rate.isdecimal():
             raise InvalidError(f"the baud rate after @ is {rate!r}; it must be a whole number")
         rates = [whole("the baud rate", int(rate), 1, 1 << 30)] if at else _catalog_rates()
-        self._path, self._lock = path_of(port), threading.RLock()
+        self._path, self._lock = path_of(port), Lock()
         with self._explained():
             self._port = serial.Serial(self._path, rates[0], exclusive=True, write_timeout=timeout)
         try:

@@ -3,7 +3,6 @@
 import contextlib
 import ctypes
 import os
-import threading
 import weakref
 from collections.abc import Iterator, Mapping
 from ctypes import c_bool, c_char_p, c_double, c_int, c_size_t, c_uint32, c_uint64, c_void_p
@@ -27,6 +26,7 @@ from ..device import check_register
 from ..errors import DeviceError, InvalidError
 from ..files import replacing
 from ..register_access import Registers, joint_status
+from ..waiting import Lock
 from .hosted_memory import DEFAULT_MEMORY_BYTES, MEMORY_START, HostedMemory
 from .mishaps import Mishaps, Traffic
 
@@ -90,7 +90,7 @@ class SimDevice(HostedMemory):
             sim_suffer=(None, c_void_p, c_void_p),
             sim_state=(None, c_void_p, c_void_p),
         )
-        self._start_cycle, self._cores, self._lock = 0, config.cores, threading.RLock()
+        self._start_cycle, self._cores, self._lock = 0, config.cores, Lock()
         self._quiet_until = 0
         path = None if waveform is None else os.fsencode(waveform)
         self._handle = self._library.sim_open(

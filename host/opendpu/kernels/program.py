@@ -16,6 +16,7 @@ from ..errors import InvalidError
 from ..frame_queue import FrameQueue
 from ..memory import Buffer
 from ..turns import Ticket
+from ..waiting import Lock
 from .binding import Binder
 from .image import DATA_BASE, MOST_PRINTF_BYTES
 from .running import FEWEST_CYCLES, default_cycles, run_kernel
@@ -69,7 +70,7 @@ class Launches:
     """
 
     def __init__(self) -> None:
-        self.lock = threading.RLock()
+        self.lock = Lock()
         self._open: list[Launch] = []
 
     def add(self, launch: Launch) -> Launch:

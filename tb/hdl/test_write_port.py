@@ -29,7 +29,7 @@ class StorePath(wiring.Component):
             name: block
             for block in (self._port, self._reader)
             for name in block.signature.members
-            if name not in ("orders", "chunks")
+            if name not in ("orders", "chunks", "strobes")
         }
         super().__init__({name: block.signature.members[name] for name, block in outer.items()})
         for name, block in outer.items():

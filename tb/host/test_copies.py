@@ -69,9 +69,9 @@ def test_transpose(ctx, dtype, m, n):
     matrix = sample(dtype, m, n)
     src, dst = upload(ctx, matrix), upload(ctx, np.full(m * n + 1, 7, dtype))
     ctx.transpose(dst, src, m=m, n=n, dtype=dtype)
-    np.testing.assert_array_equal(download(ctx, dst, dtype), np.append(matrix.T, 7))
+    np.testing.assert_array_equal(download(ctx, dst, dtype), np.append(matrix.T, np.array(7, dtype)))
     ctx.transpose(dst, dst, m=n, n=m, dtype=dtype)
-    np.testing.assert_array_equal(download(ctx, dst, dtype), np.append(matrix, 7))
+    np.testing.assert_array_equal(download(ctx, dst, dtype), np.append(matrix, np.array(7, dtype)))
 
 
 def test_large_matrices_on_the_host():

@@ -14,7 +14,10 @@ log = logging.getLogger(__name__)
 CLOCK_NOTE = "Ratios compare cycles, not time: the peers clock far higher than an ECP5."
 ORIGINS = {
     "run": "the lowest NPU cycles that Arm's Vela estimated in this run",
-    "recorded": "the lowest NPU cycles that Arm's Vela 5.2.0 estimates for the real model; not run now",
+    "recorded": (
+        "the lowest NPU cycles that Arm's Vela 5.3.0 (for ResNet-50, 5.2.0) estimates for the real model; "
+        "not run now"
+    ),
     "published": "from frame rates published for AMD's own variant of the network, so efficiency is compared",
 }
 # For each Ethos-U: its sizes in MACs, and the system and memory mode of Arm's own vela.ini.
@@ -42,12 +45,12 @@ class Peer:
 # By preset, then network.
 PEERS = {
     "m256": {
-        "kws": Peer("Ethos-U85", "recorded", 41_799),
-        "vww": Peer("Ethos-U55", "recorded", 128_345),
-        "resnet8": Peer("Ethos-U85", "recorded", 88_206),
-        "autoencoder": Peer("Ethos-U55", "recorded", 40_929),
-        "mobilenet-v1": Peer("Ethos-U55", "recorded", 3_430_879),
-        "mobilenet-v2": Peer("Ethos-U55", "recorded", 3_145_775),
+        "kws": Peer("Ethos-U85", "recorded", 41_003),
+        "vww": Peer("Ethos-U85", "recorded", 125_337),
+        "resnet8": Peer("Ethos-U85", "recorded", 87_255),
+        "autoencoder": Peer("Ethos-U85", "recorded", 30_538),
+        "mobilenet-v1": Peer("Ethos-U55", "recorded", 3_382_360),
+        "mobilenet-v2": Peer("Ethos-U55", "recorded", 3_097_256),
         "resnet50": Peer("Ethos-U85", "recorded", 20_110_691),
     },
     "m2048": {

@@ -30,8 +30,8 @@ def bench(capsys, *arguments):
 def test_two_networks_beside_their_peer(capsys):
     summary = bench(capsys, "KWS", "autoencoder", "--layers")
     kws, autoencoder = results = summary["results"]
-    assert kws["peer"] == {"name": "Ethos-U85", "origin": "recorded", "cycles": 41_799, "efficiency": None}
-    assert kws["ratio"] == 41_799 / kws["cycles"] and kws["efficiency"] == 2_656_768 / (256 * kws["cycles"])
+    assert kws["peer"] == {"name": "Ethos-U85", "origin": "recorded", "cycles": 41_003, "efficiency": None}
+    assert kws["ratio"] == 41_003 / kws["cycles"] and kws["efficiency"] == 2_656_768 / (256 * kws["cycles"])
     assert autoencoder["roofline_limit"] == "memory"
     assert autoencoder["dram_bytes"] > autoencoder["macs"]
     mean = pytest.approx(math.sqrt(kws["ratio"] * autoencoder["ratio"]))

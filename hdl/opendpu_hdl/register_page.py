@@ -9,12 +9,13 @@ _ACCESS = {"r": "read", "w": "write", "rw": "read, write"}
 
 
 def generate(config: Config) -> str:
-    fixed = registers.constants(config)
+    fixed = registers.constants(config) | registers.RESET_VALUES
     register_rows = (
         (
             f"{register.offset:#05x}",
             register.name,
-            32 * register.words,
+            register.words,
+            registers.bits(config, register.name),
             _ACCESS[register.access],
             _value(fixed.get(register.name)),
             register.description,
@@ -24,9 +25,10 @@ def generate(config: Config) -> str:
     sections = [
         "# OpenDPU registers",
         f"The AXI4-Lite slave has {registers.ADDRESS_BITS} address bits and 32-bit words. "
-        "A 64-bit register has its low word first. Values are those of this build.",
+        "A register of two words has its low word first, and bits that it lacks read as zero. "
+        "Values are those of this build, or those after a reset.",
         *([_cores(config)] if config.cores > 1 else []),
-        _table(("Offset", "Name", "Bits", "Access", "Value", "Meaning"), register_rows),
+        _table(("Offset", "Name", "Words", "Bits", "Access", "Value", "Meaning"), register_rows),
     ]
     for flags in (registers.Control, registers.Status):
         bits = ((flag.bit_length() - 1, flag.name) for flag in flags)

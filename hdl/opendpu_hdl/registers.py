@@ -141,6 +141,15 @@ def present(config: Config) -> dict[str, Register]:
     return ALL_REGISTERS if config.workers else REGISTERS
 
 
+def bits(config: Config, name: str) -> int:
+    """How many of a register's low bits exist. The others read as zero."""
+    if name in (*COUNTERS, "KERNEL_CYCLES"):
+        return COUNTER_BITS
+    if ALL_REGISTERS[name].words == 2:
+        return config.axi_address_bits
+    return {"CONTROL": len(Control), "IRQ_ENABLE": 1, "LAUNCH": WORKER_BITS}.get(name, 32)
+
+
 def values(config: Config) -> dict[str, type[enum.IntEnum]]:
     """The registers that hold one of a list of values."""
     return {"FAULT": Fault, "KERNEL_FAULT": KernelFault} if config.workers else {"FAULT": Fault}

@@ -111,8 +111,9 @@ def test_the_header_is_c_and_has_the_map(default, tmp_path):
 def test_the_page_has_every_register_and_this_builds_values(tiny):
     page = (tiny / "registers.md").read_text()
     for register in REGISTERS.values():
-        assert f"| {register.offset:#05x} | {register.name} | {32 * register.words} |" in page
-    assert "| CONFIG_WEIGHT_BYTES | 32 | read | 512 |" in page
+        assert f"| {register.offset:#05x} | {register.name} | {register.words} |" in page
+    assert "| CONFIG_WEIGHT_BYTES | 1 | 32 | read | 512 |" in page
+    assert "| CYCLES | 2 | 48 | read |  |" in page and "| TIMEOUT | 1 | 32 | read, write | 16777216 |" in page
     assert "| 2 | ACKNOWLEDGE |" in page
 
 

@@ -1,6 +1,6 @@
 """A job's life: start, end, faults and the watchdog."""
 
-from amaranth import Module, Signal
+from amaranth import ClockDomain, DomainRenamer, Module, Signal
 from amaranth.lib import data, wiring
 from amaranth.lib.wiring import In, Out
 
@@ -86,3 +86,13 @@ class JobControl(wiring.Component):
             with m.If(announce & (self.idle | expired)):
                 m.d.sync += [announce.eq(0), done.eq(1), error.eq(self.report.fault != Fault.NONE)]
         return m
+
+
+def run_under(m: Module, control: JobControl, name: str, block: Wire, clock: Wire) -> Wire:
+    """Adds a block whose only reset is its `stopping`, which is high between jobs. Gives that signal."""
+    stopping, domain = Signal(init=1), ClockDomain(name, local=True, reset_less=True)
+    m.domains += domain
+    m.submodules[name] = DomainRenamer(name)(block)
+    m.d.sync += stopping.eq(~control.running)
+    m.d.comb += [domain.clk.eq(clock), block.stopping.eq(stopping)]
+    return stopping

@@ -11,17 +11,8 @@ from amaranth.lib.wiring import In, Out
 
 from .. import registers
 from ..config import Config
-from ..registers import ALL_REGISTERS, COUNTER_BITS
 from . import axi
 from .plumbing import Wire, delay, fire, log2, register, split
-
-
-def _width(config: Config, name: str) -> int:
-    if name in (*registers.COUNTERS, "KERNEL_CYCLES"):
-        return COUNTER_BITS
-    if ALL_REGISTERS[name].words == 2:
-        return config.axi_address_bits
-    return {"CONTROL": len(registers.Control), "IRQ_ENABLE": 1, "LAUNCH": registers.WORKER_BITS}.get(name, 32)
 
 
 def _port_name(name: str, core: int) -> str:
@@ -42,7 +33,7 @@ class RegisterFile(wiring.Component):
         self._names = [name for name in self._map if name not in self._constants]
         ports = {
             _port_name(name, core): (In if self._map[name].access == "r" else Out)(
-                _width(config, name), init=registers.RESET_VALUES.get(name, 0)
+                registers.bits(config, name), init=registers.RESET_VALUES.get(name, 0)
             )
             for core in range(config.cores)
             for name in self._names

@@ -1,6 +1,6 @@
 """One core with all that is its own: job control and bus ports."""
 
-from amaranth import ClockDomain, DomainRenamer, Module, Mux, Signal
+from amaranth import Module, Mux, Signal
 
 from ..config import Config
 from ..isa import Opcode
@@ -9,7 +9,7 @@ from .address_channel import window_of
 from .bursts import Client
 from .core import EVENTS, Core
 from .counters import Events
-from .job_control import Failure, JobControl
+from .job_control import Failure, JobControl, run_under
 from .plumbing import Wire, delay, fire, join, replica
 from .read_port import ReadPort
 from .write_port import WritePort
@@ -31,14 +31,11 @@ class Shell:
 
     def build(self, m: Module, registers: Wire, clock: Wire) -> Events:
         """Joins the blocks to the core's `registers`, but for the counters."""
-        stopping, core = Signal(init=1), Core(self.bus)
+        core = Core(self.bus)
         m.submodules.control = control = JobControl()
         m.submodules.read_port = reader = self.reader
         m.submodules.write_port = writer = self.writer
-        m.domains.core = core_domain = ClockDomain(local=True, reset_less=True)
-        m.submodules.core = DomainRenamer("core")(core)
-        m.d.sync += stopping.eq(~control.running)
-        m.d.comb += [core_domain.clk.eq(clock), core.stopping.eq(stopping)]
+        stopping = run_under(m, control, "core", core, clock)
 
         for source, sink in (
             (core.fetch, reader.fetch),

@@ -16,6 +16,19 @@ def ending_layout(config: Config) -> data.StructLayout:
     return data.StructLayout({"fault": KernelFault, "processor": range(config.workers + 1), "address": 32})
 
 
+def outward_ports(config: Config) -> dict[str, wiring.Member]:
+    """Those to the array and the job's control, which the cluster passes on."""
+    return {
+        "array_bases": Out(config.axi_address_bits).array(BASES),
+        "array_program_bytes": Out(32),
+        "array_start": Out(1),
+        "array_status": In(len(Status)),
+        "halted": Out(1),
+        "ended": Out(1),
+        "ending": Out(ending_layout(config)),
+    }
+
+
 class Calls(wiring.Component):
     """At the master's EXIT or the first fault, the processors are `halted` and the cache is flushed.
 
@@ -32,13 +45,7 @@ class Calls(wiring.Component):
                 "bases": In(config.axi_address_bits).array(BASES),
                 "flush": Out(1),
                 "flushed": In(1),
-                "array_bases": Out(config.axi_address_bits).array(BASES),
-                "array_program_bytes": Out(32),
-                "array_start": Out(1),
-                "array_status": In(len(Status)),
-                "halted": Out(1),
-                "ended": Out(1),
-                "ending": Out(ending_layout(config)),
+                **outward_ports(config),
             }
         )
 

@@ -9,11 +9,11 @@ from amaranth.lib.wiring import In, Out
 
 from ...cluster import LINE_BYTES
 from ...config import Config
-from ...registers import BASES, COUNTER_BITS, WORKER_BITS, Status
+from ...registers import BASES, COUNTER_BITS, WORKER_BITS
 from ..address_channel import window_layout
 from ..bursts import beat_layout, burst_layout
 from ..plumbing import Wire, copy_fields, delay, join, replica, zero_extend
-from .calls import Calls, ending_layout
+from .calls import Calls, outward_ports
 from .directory import Directory
 from .lines import Lines, Word
 from .lookups import Lookups
@@ -60,13 +60,7 @@ class Cluster(wiring.Component):
                 "beats": In(stream.Signature(beat_layout(bus))),
                 "evicted": Out(stream.Signature(Word)),
                 "stored": In(1),
-                "array_bases": Out(config.axi_address_bits).array(BASES),
-                "array_program_bytes": Out(32),
-                "array_start": Out(1),
-                "array_status": In(len(Status)),
-                "halted": Out(1),
-                "ended": Out(1),
-                "ending": Out(ending_layout(config)),
+                **outward_ports(config),
             }
         )
 

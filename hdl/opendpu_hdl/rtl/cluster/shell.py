@@ -2,13 +2,13 @@
 
 import types
 
-from amaranth import Cat, ClockDomain, DomainRenamer, Module, Mux, Signal
+from amaranth import Cat, Module, Mux, Signal
 
 from ...config import Config
 from ...registers import BASES, Fault, KernelFault
 from ..address_channel import window_of
 from ..counters import Events
-from ..job_control import Failure, JobControl
+from ..job_control import Failure, JobControl, run_under
 from ..plumbing import Wire, delay, fire, join, log2, replica
 from ..read_port import ReadPort
 from ..shell import Shell
@@ -30,14 +30,11 @@ class ClusterShell:
 
     def build(self, m: Module, registers: Wire, clock: Wire) -> Events:
         """Builds the array's shell too, and stands between it and the core's `registers`."""
-        stopping, cluster = Signal(init=1), Cluster(self._config)
+        cluster = Cluster(self._config)
         m.submodules.kernel_control = control = JobControl()
         m.submodules.cluster_read_port = reader = self.reader
         m.submodules.cluster_write_port = writer = self.writer
-        m.domains.cluster = domain = ClockDomain(local=True, reset_less=True)
-        m.submodules.cluster = DomainRenamer("cluster")(cluster)
-        m.d.sync += stopping.eq(~control.running)
-        m.d.comb += [domain.clk.eq(clock), cluster.stopping.eq(stopping)]
+        stopping = run_under(m, control, "cluster", cluster, clock)
 
         for source, sink in (
             (cluster.reads, reader.load),

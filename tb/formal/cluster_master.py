@@ -27,7 +27,7 @@ UNREAD = ("*_lines",)
 
 
 def reads(bench, config):
-    _lines(Reader(*_master(bench, config, "cluster_read_port"), ("load",)))
+    _lines(Reader(*_master(bench, config, "cluster_read_port"), ("load",)), "reads")
     kernel_busy, array_busy = (bench[f"{name}.status"][0] for name in ("kernel_control", "control"))
     [register] = (each for each in bench.namesakes("status") if len(each) == 32)
     bench.control(
@@ -40,7 +40,7 @@ def reads(bench, config):
 
 def writes(bench, config):
     port = Writer(*_master(bench, config, "cluster_write_port"))
-    _lines(port)
+    _lines(port, "writes")
     # The shared port offers no address before it has all the data, so the pins never wait for the cache.
     bench.ends_within(3, "w does not wait", port.owes_data & (port.stop | port["chunks__valid"]))
 
@@ -49,8 +49,6 @@ def _master(bench, config, path):
     return Bus(bench, "cluster", f"{path}.axi__", ip_is="master"), WordBus.of(config), path, "kernel_control"
 
 
-def _lines(port):
-    offsets = port.bench.namesakes("cluster.lines.offset")
-    port.bench.control(
-        "lines go in whole bursts", *(each[: log2(port.config.burst_bytes)] == 0 for each in offsets)
-    )
+def _lines(port, stream):
+    address = port.bench[f"cluster.lines.{stream}__payload"]
+    port.bench.control("lines go in whole bursts", address[: log2(port.config.burst_bytes)] == 0)

@@ -147,6 +147,15 @@ def test_each_bit_of_the_map_reads_as_it_should(cores):
         assert {offset: device.read_register(offset) for offset in offsets} == expected
 
 
+def test_a_long_instruction_sets_each_low_bit_of_its_counter(cores):
+    core = cores[-1]
+    window = isa.Window(address=0, row_bytes=4, kernel_rows=15, kernel_columns=17)
+    output = isa.Output(address=64, channels=1, columns=257)
+    body = isa.Vector(window=window, output=output, mode=isa.Mode.MAXIMUM, lanes=1, weight_zero_point=-1)
+    assert core.run(body) == Fault.NONE
+    assert core.own.read("VECTOR_CYCLES") == 15 * 17 * 257 == 0xFFFF
+
+
 def test_the_watchdog_counts_to_the_cycle(cores):
     core = cores[-1]
     split = core.config.tiers - 1

@@ -41,7 +41,9 @@ def check_layers(draft, pipeline, results):
     for step in draft.steps:
         for name, expected in step(known).items():
             # A layer with no tensor of its own in the pipeline is judged with the one that it is part of.
-            slack[name] = _slack(draft, step, known) + sum(slack.get(each, 0) for each in step.inputs)
+            slack[name] = _slack(draft, step, known, pipeline) + sum(
+                slack.get(each, 0) for each in step.inputs
+            )
             if name not in ours:
                 known[name] = expected
                 continue
@@ -59,15 +61,23 @@ def check_layers(draft, pipeline, results):
     return worst
 
 
-def _slack(draft, step, known):
+def _slack(draft, step, known, pipeline):
     if not draft.quantized:
-        return max(_span(known[name]) for name in step.inputs)
+        # An input may be all zero in this frame, and the bias makes up for errors over its whole range.
+        return max(_span(known[name]) if known[name].any() else _step(pipeline, name) for name in step.inputs)
     # These round an average, or the bounds of a clamp, at their input's scale before they rescale it.
     return draft.grids[step.inputs[0]].step / 2 if step.operator in ("AveragePool", "MaxPool") else 0
 
 
 def _span(value):
     return max(value.max(), 0) - min(value.min(), 0) + 1e-6
+
+
+def _step(pipeline, name):
+    """The span that allows an error of one of the tensor's levels, if it has levels."""
+    probed = any(each.output == name for each in pipeline.probes)
+    step = np.max(_grid(pipeline, name).step) if probed else np.inf
+    return step / FLOAT_SHARE if np.isfinite(step) else _span(np.zeros(1))
 
 
 def _grid(pipeline, name):

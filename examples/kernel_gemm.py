@@ -10,10 +10,14 @@ import opendpu
 
 def on_device(ctx: opendpu.Context, state: np.ndarray, weights: np.ndarray, steps: int) -> np.ndarray:
     size = len(state)
-    buffers = {"state": ctx.malloc(size**2), "weights": ctx.malloc(size**2), "sums": ctx.malloc(4 * size**2)}
-    ctx.memcpy(buffers["state"], state)
-    ctx.memcpy(buffers["weights"], weights)
     with ctx.create_program(Path(__file__).with_suffix(".c"), defines={"SIZE": size}) as program:
+        buffers = {
+            "state": ctx.malloc(size**2),
+            "weights": ctx.malloc(size**2),
+            "sums": ctx.malloc(4 * size**2),
+        }
+        ctx.memcpy(buffers["state"], state)
+        ctx.memcpy(buffers["weights"], weights)
         program.launch(buffers, product=ctx.gemm_program(m=size, n=size, k=size), steps=steps)
         ctx.memcpy(result := np.empty_like(state), buffers["state"])
     return result

@@ -9,10 +9,10 @@ import opendpu
 
 
 def vector_add(ctx: opendpu.Context, x: np.ndarray, y: np.ndarray) -> tuple[np.ndarray, int | None]:
-    a, b, c = (ctx.malloc(x.nbytes) for _ in range(3))
-    ctx.memcpy(a, x)
-    ctx.memcpy(b, y)
     with ctx.create_program(Path(__file__).with_suffix(".c")) as program:
+        a, b, c = (ctx.malloc(x.nbytes) for _ in range(3))
+        ctx.memcpy(a, x)
+        ctx.memcpy(b, y)
         launch = program.launch(a=a, b=b, c=c, n=len(x))
         ctx.memcpy(result := np.empty_like(x), c)  # waits for the kernel
     for buffer in (a, b, c):

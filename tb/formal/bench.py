@@ -66,6 +66,9 @@ class Bench:
         """The IP's signals of one name, in the order in which its source first uses them."""
         return [self._watched.setdefault(wire, Signal(width)) for wire, width in self.netlist.wires[name]]
 
+    def selector(self, name):
+        return self._watched.setdefault(self.netlist.selector(name), Signal())
+
     def free(self, width):
         """Any value, in each cycle anew."""
         self._free.append(Signal(width))

@@ -30,11 +30,12 @@ def reads(bench, config):
     _lines(Reader(*_master(bench, config, "cluster_read_port"), ("load",)), "reads")
     kernel_busy, array_busy = (bench[f"{name}.status"][0] for name in ("kernel_control", "control"))
     [register] = (each for each in bench.namesakes("status") if len(each) == 32)
+    kernel_reports = bench.selector("fault_index")
     bench.control(
         "the host sees busy while the kernel or the array is",
         register[0] == kernel_busy | array_busy,
-        implies(kernel_busy, bench["kernel_reports"]),
-        implies(bench["kernel_reports"] & array_busy, kernel_busy),
+        implies(kernel_busy, kernel_reports),
+        implies(kernel_reports & array_busy, kernel_busy),
     )
 
 

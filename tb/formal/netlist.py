@@ -44,6 +44,12 @@ class Netlist:
         for width, name in sorted(_WIRE.findall(self.text), key=lambda wire: _numbers(wire[1])):
             self.wires.setdefault(_NUMBER.sub("", name), []).append((name, int(width or 1)))
 
+    def selector(self, name):
+        """The wire that steers the multiplexer which drives this one. It need have no name of its own."""
+        ((wire, _),) = self.wires[name]
+        (found,) = re.findall(rf"connect \\S \\(\S+)\n +connect \\Y \\{re.escape(wire)}\n", self.text)
+        return found
+
     def combinational_sources(self, folder, pins):
         """The inputs, and the outputs of cut blocks, that reach these output pins through no register.
 

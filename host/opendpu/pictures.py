@@ -53,7 +53,16 @@ def read(path: Path) -> Image.Image:
         except Image.UnidentifiedImageError as error:
             raise InvalidError(f"{path} is neither a picture nor an .npy file") from error
         # Each of Pillow's decoders has its own way to say that a file is damaged.
-        except (OSError, ValueError, SyntaxError, RuntimeError, TypeError, EOFError, struct.error) as error:
+        except (
+            OSError,
+            ValueError,
+            SyntaxError,
+            RuntimeError,
+            TypeError,
+            LookupError,
+            EOFError,
+            struct.error,
+        ) as error:
             raise InvalidError(f"{path} cannot be read as a picture: {error}") from error
 
 

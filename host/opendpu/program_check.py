@@ -38,7 +38,7 @@ def check_pipeline(pipeline: Pipeline) -> Forms:
         _agree(f"the output {port.name!r}", forms[port.name], _declared(port))
     for graph in pipeline.graphs:
         forms |= {name: Form(each.shape, each.dtype) for name, each in graph.tensors.items()}
-    counts = (pipeline.macs, *(layer.macs for layer in pipeline.cpu_layers))
+    counts = (pipeline.device_macs, *(layer.macs for layer in pipeline.cpu_layers))
     require(min(counts) >= 0, "a count of MACs is negative")
     classes = set() if pipeline.heads else {pipeline.classes} - {None}
     require(not pipeline.class_names or classes <= {len(pipeline.class_names)}, "its names miss its classes")

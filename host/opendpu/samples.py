@@ -52,6 +52,10 @@ class Samples(Sequence[Tensors]):
     def __len__(self) -> int:
         return self._count
 
+    def __iter__(self) -> Iterator[Tensors]:
+        """A sequence's own would take a reader's IndexError for its end, and drop the other frames."""
+        return (self[index] for index in range(self._count))
+
     def __getitem__(self, index: int) -> Tensors:  # type: ignore[override]
         index = range(self._count)[index]
         return {name: chain.read(index % chain.count) for name, chain in self._inputs.items()}

@@ -91,13 +91,19 @@ class Bench:
         return run
 
     def pytest_test(self, slow=()):
-        """`slow` names the simulators whose runs are marked so."""
-        runs = [
-            pytest.param(name, marks=[pytest.mark.slow] * (name in slow)) for name in simulators.SIMULATORS
-        ]
+        """`slow` names the simulators whose runs are marked so.
 
-        @pytest.mark.parametrize("simulator", runs)
-        @pytest.mark.parametrize("config", self._configs)
+        So are Verilator's on all but the first configuration: it builds slowly, and Icarus runs them too.
+        """
+
+        def run(config, simulator):
+            repeated = simulator == "verilator" and config != self._configs[0] and "icarus" not in slow
+            marks = [pytest.mark.slow] * (simulator in slow or repeated)
+            return pytest.param(config, simulator, marks=marks, id=f"{config}-{simulator}")
+
+        runs = [run(config, simulator) for config in self._configs for simulator in simulators.SIMULATORS]
+
+        @pytest.mark.parametrize(("config", "simulator"), runs)
         def test(request, builds, tmp_path, config, simulator):
             name = f"{self._make.__module__}.{self._make.__name__}-{config}"
             build = builds.get(simulator, name, lambda: self._make(CONFIGS[config]))

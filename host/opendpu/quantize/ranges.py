@@ -55,8 +55,12 @@ class Histogram:
         clipped_below = _clipping(-values, counts, self._peaks[0], below)
         clipped_above = _clipping(values, counts, self._peaks[1], above)
         inexact = counts[used % (BINS // 2) != 0].sum()  # zeros have a level of their own
-        rounding = inexact * ((below[:, None] + above) / STEPS) ** 2 / 12
-        errors = rounding + clipping_weight * (clipped_below[:, None] + clipped_above)
+        # mypy's time grows exponentially with the depth of an expression of arrays.
+        steps = (below[:, None] + above) / STEPS
+        squares = steps**2
+        rounding = inexact * squares / 12
+        clipped = clipped_below[:, None] + clipped_above
+        errors = rounding + clipping_weight * clipped
         low, high = np.unravel_index(errors.argmin(), errors.shape)
         return spanning(-float(below[low]), float(above[high]))
 
@@ -66,7 +70,8 @@ def _clipping(values: np.ndarray, counts: np.ndarray, peaks: np.ndarray, ends: n
 
     That one lies in an exponential tail, whose length shows in how far the frames' peaks are apart.
     """
-    seen = np.maximum(values - ends[:, None], 0) ** 2 @ counts
+    excess = np.maximum(values - ends[:, None], 0)
+    seen = excess**2 @ counts
     if len(peaks) < 2 or not (tail := np.mean(peaks[:-1] - peaks[-1])):
         return seen
     short, spare = np.maximum(peaks[0] - ends, 0), np.maximum(ends - peaks[0], 0)
